@@ -17,8 +17,8 @@ from .samples import Sample as Sample
 from .simulate import simulate_cells as simulate_cells
 from .simulate import simulate_origami as simulate_origami
 from .simulate import write_samples as write_samples
+from .study.compute.resources import Resources as Resources
 from .study.export import export as export
-from .study.resources import Resources as Resources
 from .study.status import trials as trials
 from .study.sweep import sweep as sweep
 from .study.ui import ui as ui

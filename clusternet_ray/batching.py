@@ -1,12 +1,17 @@
-"""Cutting a long list of files or samples into pieces of work."""
+"""Cutting a long list of files or samples into pieces of work, and sharing those out among processes."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 BATCH_ITEMS = 500
 BATCH_BYTES = 8_000_000
+MAX_WORKERS = 8  # each holds its own libraries, and the caller could not keep up with more
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 
 
 def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int]) -> list[list[T]]:
@@ -20,3 +25,21 @@ def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int]) -> list[li
         batches[-1].append(item)
         held += size_in_bytes(item)
     return batches
+
+
+def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
+    """`map` in worker processes, which stay only a few jobs ahead of the caller, so that results do not pile up."""
+    from joblib.externals import loky  # slow to import, and small inputs never come here
+
+    workers = min(loky.cpu_count(), MAX_WORKERS)
+    pool = loky.ProcessPoolExecutor(workers, env=ONE_THREAD)
+    pending: deque[Future[R]] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(function, job))
+            if len(pending) > 3 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(kill_workers=True)

@@ -17,7 +17,7 @@ from clusternet_ray.graphs import GraphSet, build_graphs
 from clusternet_ray.models import Network
 from clusternet_ray.readers import ReadOptions, conform
 from clusternet_ray.samples import Layout, Sample
-from clusternet_ray.storage import Arrays, claim_folder, read_arrays, read_json, write_arrays, write_json
+from clusternet_ray.storage import Arrays, claim_folder, read_arrays, read_json, read_notes, write_arrays, write_json
 from clusternet_ray.training.fit import load_network
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.threads import torch_threads
@@ -94,7 +94,7 @@ class Classifier:
                 raise InputError(f"{folder} is not a model. Give the folder that `clusternet export` wrote, then DATA.")
             raise InputError(f"{folder} is a study. Make a model of it: clusternet export {folder} --out MODEL")
         description = read_json(folder / DESCRIPTION)
-        if description != read_arrays(folder / WEIGHTS, prefix="/")[1]:
+        if description != read_notes(folder / WEIGHTS):
             raise InputError(f"{folder / DESCRIPTION} does not describe {WEIGHTS}. Export the model again.")
         try:
             classifier = cls(
@@ -102,7 +102,7 @@ class Classifier:
                 Layout.from_json(description["layout"]),
                 description["classes"],
                 description["seed"],
-                {name: read_arrays(folder / WEIGHTS, f"{name}/")[0] for name in description["networks"]},
+                {name: read_arrays(folder / WEIGHTS, f"{name}/") for name in description["networks"]},
                 ReadOptions.from_json(description["reading"]),
                 description["familiar"],
                 description["provenance"],

@@ -3,7 +3,6 @@
 import errno
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 
 PROBLEMS_SHOWN = 30
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # a full disk, a quota, a limit on file size
@@ -12,6 +11,10 @@ _ABOUT_A_FILE = re.compile(r"/.*?(?P<name>[^/]+\.\w+) (?P<cause>(has|is|holds) .
 
 class InputError(ValueError):
     """A mistake in a file or setting. The message names it and the way out."""
+
+
+class Damaged(InputError):
+    """One of our own stored files cannot be read."""
 
 
 class Unfinished(RuntimeError):
@@ -37,9 +40,3 @@ def _likewise(problems: Sequence[str]) -> str:
     names = [match["name"] for problem in problems[:PROBLEMS_SHOWN] if (match := _ABOUT_A_FILE.fullmatch(problem))]
     more = f" and {len(problems) - len(names):,} more" * (len(problems) > len(names))
     return f"\n    Likewise {', '.join(names)}{more}." if names else ""
-
-
-def suggest(name: object, valid: Sequence[str]) -> str:
-    """A sentence that points from a wrong name to the nearest valid one."""
-    nearest = get_close_matches(str(name).lower(), valid, n=1, cutoff=0.5)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(valid)}."

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.graphs import build_graphs
-from clusternet_ray.prediction.files import measure
+from clusternet_ray.prediction.familiarity import familiar_ranges, measure
 from clusternet_ray.readers import as_samples, common_layout
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.training.automatic import automatic_values
@@ -66,14 +66,13 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
         with torch_threads(1):
             fitted = fit_folds(task, folds, self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
             weights = dict(sorted((f"fold-{fold.number}", result.weights) for fold, result in fitted))
-        familiar = {name: [float(values.min()), float(values.max())] for name, values in measures.items()}
         self.classifier_ = Classifier(
             recipe,
             layout,
             [str(name) for name in self.classes_],
             self.seed,
             weights,
-            familiar=familiar,
+            familiar=familiar_ranges(measures),
             provenance={"simulated": any(sample.simulated for sample in samples)},
         )
         return self

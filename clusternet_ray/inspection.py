@@ -1,13 +1,20 @@
 """`inspect`: what is in the data, and what would stop a sweep."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.readers import ReadOptions
-from clusternet_ray.readers.inspection import inspect_data, read_for_inspection
+from clusternet_ray.phrases import listed
+from clusternet_ray.readers import Data, ReadOptions
+from clusternet_ray.readers.agreement import common_layout
+from clusternet_ray.readers.dataset import Dataset, read_dataset, read_mixed
+from clusternet_ray.readers.options import ALL_CHANNELS
+from clusternet_ray.readers.steps.channels import advice_to_choose
 from clusternet_ray.samples import Sample
 from clusternet_ray.training.automatic import automatic_values
 from clusternet_ray.training.checks import training_problems
@@ -15,7 +22,7 @@ from clusternet_ray.training.copies import find_copies
 from clusternet_ray.training.splits import DEFAULT_FOLDS, number_blocks
 
 
-def inspect(data: Path | str, *, reading: ReadOptions | None = None, sheet: Path | str | None = None) -> dict[str, Any]:
+def inspect(data: Data, *, reading: ReadOptions | None = None, sheet: Path | str | None = None) -> dict[str, Any]:
     """Describe every sample and list every problem, without starting Ray.
 
     `problems` stop any use of the data, and `training_problems` only a sweep.
@@ -23,21 +30,82 @@ def inspect(data: Path | str, *, reading: ReadOptions | None = None, sheet: Path
     Args:
         sheet: A PNG file to draw some samples of each class into, with the clusters that `quick` would use.
     """
-    dataset = read_for_inspection(Path(data), reading or ReadOptions())
+    dataset = _read(data, reading or ReadOptions())
     samples = dataset.samples
     copies = find_copies(samples)
     blocks = number_blocks([sample.group for sample in samples], copies)
     reserved = np.array([sample.reserved for sample in samples], bool)
     if sheet is not None and samples:
         _draw(samples, Path(sheet))
-    return inspect_data(dataset) | {
+    return _summarise(dataset) | {
         "training_problems": training_problems(samples, copies, blocks, reserved, DEFAULT_FOLDS)
     }
 
 
+def _read(data: Data, options: ReadOptions) -> Dataset:
+    """As `read_dataset`, but where no channel is chosen, files are read whole and the need to choose is a note."""
+    if options.channels:
+        return read_dataset(data, options)
+    dataset = read_mixed(data, replace(options, channels=ALL_CHANNELS))
+    holders = defaultdict(list)
+    for sample in dataset.samples:
+        holders[sample.channel_names].append(sample.name)
+    dataset.notes += [f"{listed(names, 3)}: {advice_to_choose(list(c))}" for c, names in holders.items() if c]
+    layouts = [replace(sample.layout, channels=()) for sample in dataset.samples]
+    dataset.layout, disagreements = common_layout([sample.name for sample in dataset.samples], layouts)
+    dataset.problems += disagreements
+    return dataset
+
+
+def _summarise(dataset: Dataset) -> dict[str, Any]:
+    """Counts are of samples."""
+    samples = dataset.samples
+    return {
+        "samples": [_describe(sample, dataset.formats[sample.name]) for sample in samples],
+        "localizations": sum(len(sample.points) for sample in samples),
+        "formats": _counts(dataset.formats[sample.name] for sample in samples),
+        "units": _counts(sample.unit or "none" for sample in samples),
+        "dimensions": _counts(f"{sample.layout.dimensions}D" for sample in samples),
+        "channels": _counts(name for sample in samples for name in sample.channel_names),
+        "classes": _counts(sample.label for sample in samples),
+        "groups": _counts(sample.group for sample in samples),
+        "groups_per_class": _counts(label for label, group in {(s.label, s.group) for s in samples} if group),
+        "unlabelled": sum(sample.label is None for sample in samples),
+        "reserved": sum(sample.reserved for sample in samples),
+        "simulated": any(sample.simulated for sample in samples),
+        "skipped": [{"sample": name, "reason": reason} for name, reason in dataset.skipped],
+        "notes": dataset.notes,
+        "problems": dataset.problems,
+    }
+
+
+def _describe(sample: Sample, format: str) -> dict[str, Any]:
+    mean = sample.points.mean(axis=0).tolist()
+    per_channel = [np.count_nonzero(sample.channels == place) for place in range(len(sample.channel_names))]
+    return {
+        "sample": sample.name,
+        "localizations": len(sample.points),
+        "mean": mean[:2],
+        "mean_z": mean[2] if len(mean) > 2 else None,
+        "extent": np.ptp(sample.points, axis=0).tolist(),
+        "unit": sample.unit,
+        "dimensions": len(mean),
+        "channels": dict(zip(sample.channel_names, map(int, per_channel), strict=True)),
+        "format": format,
+        "label": sample.label,
+        "group": sample.group,
+        "reserved": sample.reserved,
+    }
+
+
+def _counts(names: Iterable[str | None]) -> dict[str, int]:
+    return dict(sorted(Counter(name for name in names if name is not None).items()))
+
+
 def _draw(samples: list[Sample], sheet: Path) -> None:
     from clusternet_ray.graphs.kmeans import KMeans  # numba and matplotlib would triple the time of a plain check
-    from clusternet_ray.plotting import SOFTWARE, contact_sheet, save_figure
+    from clusternet_ray.plotting.samples import contact_sheet
+    from clusternet_ray.plotting.saving import SOFTWARE, save_figure
 
     if sheet.suffix.lower() != ".png":
         raise InputError(f"--sheet {sheet} must end in .png.")

@@ -5,7 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from clusternet_ray.errors import InputError, suggest
+from clusternet_ray.errors import InputError
+from clusternet_ray.phrases import suggest
 
 Value = bool | int | float | str
 Values = dict[str, Value]

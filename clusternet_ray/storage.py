@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 import xxhash
 
-from clusternet_ray.errors import InputError
+from clusternet_ray.errors import Damaged, InputError
 
 FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
@@ -52,7 +52,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         return _versioned(json.loads(path.read_bytes()), path)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        raise Damaged(f"{path} is damaged ({error}). Restore it from a copy.") from error
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Mapping[str, Any] | None = None) -> None:
@@ -61,15 +61,16 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Mapping[st
     write_bytes(path, safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()}, header))
 
 
-def read_arrays(path: Path, prefix: str = "") -> tuple[Arrays, dict[str, Any]]:
-    """The arrays whose names start with `prefix`, without it, and the file's notes."""
-    try:
-        with safetensors.safe_open(path, "np") as file:
-            notes = _versioned(json.loads((file.metadata() or {}).get("notes", "{}")), path)
-            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}, notes
-    except (safetensors.SafetensorError, FileNotFoundError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}).") from error
+def read_arrays(path: Path, prefix: str = "") -> Arrays:
+    """The arrays whose names start with `prefix`, without it."""
+    with _opened(path) as (file, _):
+        names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+
+
+def read_notes(path: Path) -> dict[str, Any]:
+    with _opened(path) as (_, notes):
+        return notes
 
 
 def is_whole(path: Path) -> bool:
@@ -93,6 +94,15 @@ def claim_folder(folder: Path, kind: str) -> None:
 def fingerprint(value: Any) -> str:
     """A short, stable name for any JSON value."""
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            yield file, _versioned(json.loads((file.metadata() or {}).get("notes", "{}")), path)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise Damaged(f"{path} is missing or damaged ({error}).") from error
 
 
 def _versioned(document: Any, path: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from clusternet_ray.graphs import GraphSettings
 from clusternet_ray.settings import Setting, declared
-from clusternet_ray.study.space import Space
+from clusternet_ray.study.search.space import Space
 from clusternet_ray.training.automatic import AUTOMATIC
 from clusternet_ray.training.recipe import CHOICES, OPTIONS, Training
 

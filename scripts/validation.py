@@ -13,7 +13,7 @@ from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
 from clusternet_ray.settings import Values
 from clusternet_ray.stats.scores import Scores, calibration_error, score
-from clusternet_ray.study.space_file import load_space
+from clusternet_ray.study.search.space_file import load_space
 from clusternet_ray.training.automatic import automatic_values
 from clusternet_ray.training.copies import find_copies
 from clusternet_ray.training.fit import FittedFold, Task, fit_folds

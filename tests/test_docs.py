@@ -11,7 +11,7 @@ from processes import rows
 from settings_table import settings_table
 
 from clusternet_ray.cli import app
-from clusternet_ray.study.space_file import load_space, shipped_spaces
+from clusternet_ray.study.search.space_file import load_space, shipped_spaces
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,7 +32,7 @@ def test_the_tutorial_runs(tmp_path):
 def test_the_python_examples_run_beside_a_ray_session_and_leave_it_running(tmp_path):
     examples = "".join(blocks("python.md", "python"))
     before = (
-        "import clusternet_ray as cn, contextlib; from clusternet_ray.study.runtime import ray_session\n"
+        "import clusternet_ray as cn, contextlib; from clusternet_ray.study.compute.runtime import ray_session\n"
         "stack = contextlib.ExitStack(); stack.enter_context(ray_session(cn.Resources()))\n"
     )
     after = "import ray; assert ray.is_initialized(); stack.close()\n"

@@ -156,3 +156,25 @@ def test_a_cell_that_a_filter_empties_is_named(tmp_path):
     write_csv(tmp_path / "field.csv", [[0, 0, 1, 9], [1, 1, 2, 1], [2, 2, 0, 1]], "x,y,cell,photons")
     options = cn.ReadOptions(split_by="cell", background="0", filters=("photons>5",))
     assert "field: has no localizations left for 'cell' '2'" in cn.read_dataset(tmp_path / "field.csv", options).notes
+
+
+def test_a_broken_link_gets_a_note_and_the_other_files_are_classified(model, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    write_csv(data / "fine.csv", NEW[0].points)
+    (data / "gone.csv").symlink_to(tmp_path / "unplugged disk" / "gone.csv")
+    fine, gone = cn.predict(model, data)
+    assert (fine.predicted is not None, "cannot be opened" in gone.note) == (True, True)
+
+
+def test_workers_stay_only_a_few_jobs_ahead():
+    jobs = iter(range(1000))
+    results = batching.in_workers(abs, jobs)
+    assert [next(results), next(results)] == [0, 1]
+    assert next(jobs) <= 3 * batching.MAX_WORKERS + 2
+
+
+def test_samples_in_memory_are_inspected_like_their_files(tmp_path):
+    cn.write_samples(NEW, tmp_path / "data")
+    in_memory, in_files = cn.inspect(NEW), cn.inspect(tmp_path / "data")
+    for key in ("localizations", "classes", "units", "training_problems"):
+        assert in_memory[key] == in_files[key]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from validation import cross_validate, make_task, shipped_values
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.graphs import build_graphs
 from clusternet_ray.readers import read_dataset
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
@@ -15,7 +16,7 @@ from clusternet_ray.stats.scores import balanced_loss, log_softmax
 from clusternet_ray.training.calibration import fit_temperature
 from clusternet_ray.training.checks import training_problems
 from clusternet_ray.training.copies import find_copies
-from clusternet_ray.training.fit import fit_folds
+from clusternet_ray.training.fit import OutOfTime, fit_folds
 from clusternet_ray.training.optimizer import FlatAdam, step_rates
 from clusternet_ray.training.recipe import Training
 from clusternet_ray.training.splits import RESERVED, TEST, TRAINING, VALIDATION, assign_roles, number_blocks, reserve
@@ -107,10 +108,28 @@ def test_a_fold_resumed_after_every_epoch_equals_an_undisturbed_one(space, tmp_p
     checkpoints = {0: tmp_path / "resume"}
     checkpoints[0].write_bytes(b"truncated")
     for _ in range(4):
-        with pytest.raises(TimeoutError):
+        with pytest.raises(OutOfTime):
             list(fit_folds(task, folds[:1], checkpoints=checkpoints, deadline=0))
     [(_, resumed)], [(_, direct)] = fit_folds(task, folds[:1], "cpu", checkpoints, 0), fit_folds(task, folds[:1])
     np.testing.assert_equal((resumed.weights, resumed.curve), (direct.weights, direct.curve))
+
+
+@pytest.mark.parametrize(
+    ("values", "advice"),
+    [
+        ({"k": 4096}, "k = 4096 leaves no training sample"),
+        ({"clustering": "dbscan", "eps": 1e-6}, "eps = 1e-06 leaves no training sample"),
+        ({"clustering": "dbscan", "eps": 1e4}, "merges every sample into one cluster"),
+    ],
+)
+def test_a_useless_clustering_is_refused_on_the_training_samples_alone(values, advice):
+    task, [fold, *_] = make_task(ORIGAMI, values, seed=0)
+    apart = np.repeat(np.eye(2) * 1e6, 9, axis=0)  # two clusters under any of these settings
+    samples = [sample if n in fold.training else replace(sample, points=apart) for n, sample in enumerate(ORIGAMI)]
+    graphs = build_graphs(samples, task.recipe.graphs, 0)
+    assert graphs.sizes.max() == 2
+    with pytest.raises(InputError, match=advice):
+        next(fit_folds(replace(task, graphs=graphs), [fold]))
 
 
 def test_divergence_is_an_error_and_no_score():

@@ -47,7 +47,7 @@ def sweep(
     reading: ReadOptions,
 ) -> None:
     """Train and score a search space with cross-validation."""
-    from clusternet_ray.study.resources import Resources
+    from clusternet_ray.study.compute.resources import Resources
     from clusternet_ray.study.sweep import sweep
 
     resources = Resources(address, cpus, gpus, cpus_per_trial, gpus_per_trial)
@@ -88,7 +88,7 @@ def ui(
     browser: Annotated[bool, typer.Option(help="Open the link in a browser.")] = True,
 ) -> None:
     """Compare the trials in the MLflow UI."""
-    from clusternet_ray.study.record import Study
+    from clusternet_ray.study.record.study import Study
     from clusternet_ray.study.ui import ui
 
     with ui(study, port) as link:
@@ -120,7 +120,7 @@ def export(
 ) -> None:
     """Write the best trial as a self-contained classifier."""
     from clusternet_ray.study.export import export
-    from clusternet_ray.study.verdict import both_scores
+    from clusternet_ray.study.results.verdict import both_scores
 
     model = export(study, out, trial=trial, fold=fold, refit=refit, register=register)
     simulated = ", trained on simulated data" if model.provenance["simulated"] else ""
@@ -131,7 +131,7 @@ def export(
 
 
 def _print_verdict(summary: Mapping[str, Any]) -> None:
-    from clusternet_ray.study.verdict import verdict
+    from clusternet_ray.study.results.verdict import verdict
 
     conclusion, *evidence = verdict(summary)
     print(f"\n{conclusion}", *(f"  {line}" for line in evidence), sep="\n")

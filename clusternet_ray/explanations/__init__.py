@@ -1,0 +1,1 @@
+"""Which clusters a prediction rests on. See docs/explanations.md."""

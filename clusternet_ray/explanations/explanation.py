@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from clusternet_ray.classifier import Classifier
-from clusternet_ray.errors import InputError, suggest
+from clusternet_ray.errors import InputError
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, find_subgraph
 from clusternet_ray.explanations.subgraphx.search import check_limits
 from clusternet_ray.graphs import GraphSet, build_graphs, cluster_labels
+from clusternet_ray.phrases import suggest
 from clusternet_ray.prediction.classify import predict
+from clusternet_ray.progress import Progress
 from clusternet_ray.readers import conform
 from clusternet_ray.samples import Sample
 from clusternet_ray.stats.scores import predicted_classes
@@ -63,7 +65,7 @@ def explain_sample(
         budget: The search's work, in clusters put through the network.
     """
     check_request(classifier, size, network, budget)
-    [prediction] = predict(classifier, [sample])
+    [prediction] = predict(classifier, [sample], progress=Progress(quiet=True))
     if prediction.predicted is None:
         return Explanation(sample.name, note=prediction.note)
     target, probability = classifier.classes.index(prediction.predicted), prediction.probabilities[prediction.predicted]

@@ -12,7 +12,8 @@ from matplotlib.patheffects import withStroke
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.explanations.explanation import Explanation, explained_graph, explained_labels
-from clusternet_ray.plotting import BLUE, GREY, INK, SKY, VERMILION, add_legend, draw_sample, shortened, styled
+from clusternet_ray.plotting.samples import draw_sample
+from clusternet_ray.plotting.style import GREY, HIGHLIGHT, INK, SLATE, add_legend, shortened, styled
 from clusternet_ray.samples import Sample
 
 CLOSE_UP_SHARE = 0.4  # a subgraph narrower than this part of the sample gets a second, enlarged panel
@@ -39,15 +40,15 @@ def draw_explanation(
     inner = sample.points[shades == 1, :2]
     middle, reach = (inner.min(axis=0) + inner.max(axis=0)) / 2, 0.75 * np.ptp(inner, axis=0).max()
     shown = (abs(sample.points[:, :2] - middle) <= reach).all(axis=1) if close_up else slice(None)
-    draw_sample(axes, Sample(sample.name, sample.points[shown], unit=sample.unit), shades[shown], [SKY, VERMILION])
+    draw_sample(axes, Sample(sample.name, sample.points[shown], unit=sample.unit), shades[shown], [SLATE, HIGHLIGHT])
 
     ends = np.stack(graph.edges(), axis=1)
     ends = ends[ends[:, 0] < ends[:, 1]]
     inside = chosen[ends].all(axis=1)
     weight = 1.0 if close_up else min(1.0, max(0.2, 8 / np.sqrt(len(centres))))  # thin lines for crowded graphs
-    for edges, colour, width in ((ends[~inside], BLUE, 0.4), (ends[inside], INK, 1.3)):
+    for edges, colour, width in ((ends[~inside], SLATE, 0.4), (ends[inside], INK, 1.3)):
         axes.add_collection(LineCollection(list(centres[edges]), colors=colour, lw=width * weight), autolim=False)
-    for nodes, colour, side in ((~chosen, BLUE, 3.5), (chosen, INK, 6), (chosen, VERMILION, 4)):
+    for nodes, colour, side in ((~chosen, SLATE, 3.5), (chosen, INK, 6), (chosen, HIGHLIGHT, 4)):
         x, y = centres[nodes].T
         axes.add_artist(Line2D(x, y, ls="", marker="o", ms=side * weight, color=colour, markeredgewidth=0))
     if close_up or not _is_small(sample, explanation):
@@ -56,7 +57,7 @@ def draw_explanation(
             axes.annotate(str(node), centres[node], (4, 4), textcoords="offset points", path_effects=halo)
     else:
         reach = max(reach, 0.02 * np.ptp(centres, axis=0).max())
-        axes.add_artist(Rectangle(middle - reach, 2 * reach, 2 * reach, fill=False, color=VERMILION, zorder=3))
+        axes.add_artist(Rectangle(middle - reach, 2 * reach, 2 * reach, fill=False, color=HIGHLIGHT, zorder=3))
     axes.set_title(
         "The subgraph, enlarged"
         if close_up
@@ -90,7 +91,7 @@ def explanation_figure(classifier: Classifier, sample: Sample, explanation: Expl
         axes = figure.add_subplot(1, panels, panel + 1)
         draw_explanation(axes, classifier, sample, explanation, close_up=panel > 0)
     if explanation.subgraph:
-        colours = {"subgraph": VERMILION, "other clusters": SKY, "unclustered": GREY}
+        colours = {"subgraph": HIGHLIGHT, "other clusters": SLATE, "unclustered": GREY}
         add_legend(figure, colours, loc="outside upper center", ncols=len(colours))
     figure.supxlabel("\n".join(lines), x=0.02, ha="left", fontsize=8)
     return figure

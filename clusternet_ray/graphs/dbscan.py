@@ -6,6 +6,8 @@ import numpy as np
 from numba import njit
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.graphs.features import GYRATION
+from clusternet_ray.graphs.graphset import GraphSet
 from clusternet_ray.settings import setting
 
 MAX_PAIRS = 10_000_000_000  # candidate pairs per sample: about half a minute
@@ -36,6 +38,15 @@ class Dbscan:
         labels = np.empty(len(points), np.int32)
         labels[order] = _dbscan(padded, reach, self.eps**2, self.min_points)
         return labels
+
+    def check_result(self, training: GraphSet) -> None:
+        if not training.sizes.any():
+            raise InputError(f"eps = {self.eps:g} leaves no training sample with a cluster. Is it in the data's unit?")
+        if training.sizes.max() == 1 and self.eps > (radius := np.median(training.features[:, GYRATION]) ** 0.5):
+            raise InputError(
+                f"eps = {self.eps:g} merges every sample into one cluster, since their radius is about {radius:.3g}. "
+                "Give eps in the data's unit."
+            )
 
 
 @njit(cache=True, nogil=True)

@@ -14,7 +14,7 @@ NAMES = {
     3: ("count", "gyration", "surface", "linearity", "planarity", "length", "volume", "density",
         "width", "thickness", "depth"),
 }  # fmt: skip
-COUNT, DENSITY = NAMES[2].index("count"), NAMES[2].index("density")
+COUNT, GYRATION, DENSITY = map(NAMES[2].index, ("count", "gyration", "density"))
 RATIOS = ("linearity", "planarity")
 
 

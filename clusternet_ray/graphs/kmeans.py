@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from clusternet_ray.errors import InputError
+from clusternet_ray.graphs.graphset import GraphSet
 from clusternet_ray.settings import setting
 
 MAX_ITERATIONS = 300
@@ -18,6 +20,10 @@ class KMeans:
 
     def __call__(self, points: np.ndarray, seed: int) -> np.ndarray:
         return _kmeans(points, self.k, seed)
+
+    def check_result(self, training: GraphSet) -> None:
+        if not training.sizes.any():
+            raise InputError(f"k = {self.k} leaves no training sample with a cluster of three localizations. Lower it.")
 
 
 @njit(cache=True, nogil=True)

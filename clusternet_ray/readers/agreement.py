@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.phrases import listed
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.source import Source
-from clusternet_ray.readers.vocabulary import listed
+from clusternet_ray.readers.sources.source import Source
 from clusternet_ray.samples import Layout, Sample
 
 T = TypeVar("T")
@@ -18,21 +18,23 @@ T = TypeVar("T")
 _UNITS = {"nm": "nm", "px": "pixels of unknown size", None: "no stated unit"}
 
 
-def settle_groups(sources: Sequence[Source], sample_counts: Sequence[int], options: ReadOptions) -> list[str | None]:
-    """The group of each source's samples, given how many samples each gave.
+def settle_groups(
+    inputs: Sequence[Source | Sample], sample_counts: Sequence[int], options: ReadOptions
+) -> list[str | None]:
+    """The group of each input's samples, given how many samples each gave.
 
     Samples from one patient's subfolder share a group. So do those from one file, except in a class's only file:
     that class could not be split into folds.
     """
-    files = Counter(source.label for source, count in zip(sources, sample_counts, strict=True) if count)
+    files = Counter(item.label for item, count in zip(inputs, sample_counts, strict=True) if count)
     was_cut = bool(options.split_by or options.tile) or max(sample_counts, default=0) > 1
     by_file = was_cut and not options.independent
-    return [
-        source.group
-        or (None if options.independent else source.folder)
-        or (source.name if by_file and (source.label is None or files[source.label] > 1) else None)
-        for source in sources
-    ]
+
+    def implied(source: Source) -> str | None:
+        own = by_file and (source.label is None or files[source.label] > 1)
+        return (None if options.independent else source.folder) or (source.name if own else None)
+
+    return [item.group if isinstance(item, Sample) else item.group or implied(item) for item in inputs]
 
 
 def common_layout(names: Sequence[str], layouts: Sequence[Layout]) -> tuple[Layout, list[str]]:

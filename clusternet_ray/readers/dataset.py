@@ -1,33 +1,12 @@
-"""Samples from one file, from a whole dataset, or from a table in memory."""
+"""All of DATA, read in this process."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
 
-from clusternet_ray.errors import InputError
 from clusternet_ray.readers.agreement import common_layout, settle_groups
-from clusternet_ray.readers.cloud import read_cloud
-from clusternet_ray.readers.cutting import cut
-from clusternet_ray.readers.discovery import find_sources
-from clusternet_ray.readers.failures import describe_failure
-from clusternet_ray.readers.formats import family_of, reader
+from clusternet_ray.readers.inputs import Data, find_inputs, read_input
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.source import Source
-from clusternet_ray.readers.table import Table
+from clusternet_ray.readers.reading import DEFAULTS
 from clusternet_ray.samples import Layout, Sample
-
-DEFAULTS = ReadOptions()
-
-
-@dataclass
-class Reading:
-    """What one file gave. With a problem, it gave no samples."""
-
-    samples: list[Sample] = field(default_factory=list)
-    format: str = "unknown"
-    notes: list[str] = field(default_factory=list)  # each starts with the source's name
-    skipped: list[tuple[str, str]] = field(default_factory=list)  # (sample, reason)
-    problem: str | None = None
 
 
 @dataclass
@@ -42,30 +21,21 @@ class Dataset:
     layout: Layout = field(default_factory=Layout)
 
 
-def read_source(source: Source, options: ReadOptions = DEFAULTS) -> Reading:
-    """Read one file. A bad file gives a problem, not an exception. Groups are the manifest's until `settle_groups`."""
-    try:
-        with reader(family_of(source.path)).read(source.path, options) as table:
-            return _read_table(table, source, options)
-    except Exception as error:
-        return Reading(problem=describe_failure(source.path, error))
-
-
-def read_dataset(data: Path | str, options: ReadOptions = DEFAULTS) -> Dataset:
-    """Read a file, folder or manifest in this process."""
-    dataset = read_files(Path(data), options)
+def read_dataset(data: Data, options: ReadOptions = DEFAULTS) -> Dataset:
+    """Read a file, folder or manifest, or arrays and data frames."""
+    dataset = read_mixed(data, options)
     names, layouts = [sample.name for sample in dataset.samples], [sample.layout for sample in dataset.samples]
     dataset.layout, disagreements = common_layout(names, layouts)
     dataset.problems += disagreements
     return dataset
 
 
-def read_files(data: Path, options: ReadOptions) -> Dataset:
+def read_mixed(data: Data, options: ReadOptions) -> Dataset:
     """As `read_dataset`, without asking the samples to share a layout."""
-    sources, problems = find_sources(data)
+    inputs, problems = find_inputs(data, options)
     dataset = Dataset(problems=problems)
-    readings = [read_source(source, options) for source in sources]
-    groups = settle_groups(sources, [len(reading.samples) for reading in readings], options)
+    readings = [read_input(item, options) for item in inputs]
+    groups = settle_groups(inputs, [len(reading.samples) for reading in readings], options)
     for reading, group in zip(readings, groups, strict=True):
         dataset.samples += [s if s.group == group else replace(s, group=group) for s in reading.samples]
         dataset.notes += reading.notes
@@ -73,70 +43,3 @@ def read_files(data: Path, options: ReadOptions) -> Dataset:
         dataset.problems += filter(None, [reading.problem])
         dataset.formats |= {sample.name: reading.format for sample in reading.samples}
     return dataset
-
-
-def from_table(
-    table: Any, name: str = "table", options: ReadOptions = DEFAULTS, label: str | None = None, group: str | None = None
-) -> list[Sample]:
-    """Samples from an N × 2 or N × 3 array, or a pandas, polars or pyarrow table.
-
-    Raises InputError if there are none. Rows and samples that are left out are logged as warnings.
-    """
-    import logging
-
-    from clusternet_ray.readers.memory import as_table
-
-    try:
-        reading = _read_table(as_table(table), Source(Path(name), name, label, group), options)
-    except InputError as error:
-        raise InputError(describe_failure(name, error)) from error
-    skipped = [f"{sample} {reason}" for sample, reason in reading.skipped]
-    if not reading.samples:
-        raise InputError(f"{skipped[0]}.")
-    for note in reading.notes + skipped:
-        logging.getLogger(__name__).warning(note)
-    return reading.samples
-
-
-def as_samples(data: Any, options: ReadOptions = DEFAULTS) -> list[Sample]:
-    """Samples from one or several of: a Sample, an array, a data frame. `options` apply to the latter two."""
-    is_one = isinstance(data, Sample | dict) or len(getattr(data, "shape", ())) == 2
-    samples = []
-    for number, item in enumerate([data] if is_one else data):
-        if isinstance(item, str | Path):
-            raise InputError(f"{item} is a path in a list. Give one file, folder or manifest instead.")
-        if isinstance(item, list) and item and isinstance(item[0], Sample):
-            samples += item
-        else:
-            samples += [item] if isinstance(item, Sample) else from_table(item, f"sample {number}", options)
-    return samples
-
-
-def _read_table(table: Table, source: Source, options: ReadOptions) -> Reading:
-    cloud = read_cloud(table, options)
-    if not len(cloud.points) and not options.min_localizations:
-        if cloud.notes:
-            raise InputError(f"has no localizations left ({'; '.join(cloud.notes)}). Check the file and the options.")
-        raise InputError("holds no localizations. Remove it, or leave such files out with --min-localizations 1.")
-    reading = Reading(format=table.format, notes=[f"{source.name}: {note}" for note in cloud.notes])
-    for suffix, rows in cut(cloud, options.tile) or [("", slice(None))]:
-        name, points = source.name + suffix, cloud.points[rows]
-        if len(points) < options.min_localizations:
-            reason = f"has {len(points):,} localizations, fewer than --min-localizations {options.min_localizations}"
-            reading.skipped.append((name, reason))
-            continue
-        reading.samples.append(
-            Sample(
-                name,
-                points,
-                label=source.label,
-                group=source.group,
-                reserved=source.reserved,
-                unit=cloud.unit,
-                channels=cloud.channels[rows].astype(int) if cloud.channel_names else None,
-                channel_names=cloud.channel_names,
-                file_scale=cloud.file_scale,
-                simulated=table.simulated,
-            )
-        )
-    return reading

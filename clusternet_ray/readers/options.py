@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
-from clusternet_ray.errors import InputError, suggest
+from clusternet_ray.errors import InputError
+from clusternet_ray.phrases import suggest
 
 UNITS = ("nm", "um", "px")
 ALL_CHANNELS = ("all",)

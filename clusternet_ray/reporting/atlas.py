@@ -8,7 +8,7 @@ import numpy as np
 from clusternet_ray.maps.feature_sets import Features, by_typicality
 from clusternet_ray.maps.figures import extremes, faint_samples, has_rings, map_figure, map_note, typical_figure
 from clusternet_ray.maps.tables import write_map_tables
-from clusternet_ray.plotting import class_colours
+from clusternet_ray.plotting.style import class_colours
 from clusternet_ray.reporting.gallery import Gallery
 from clusternet_ray.reporting.map_sources import MapSource
 

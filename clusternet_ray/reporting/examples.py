@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from clusternet_ray.explanations.explanation import explain_sample
 from clusternet_ray.explanations.picture import caption, draw_explanation
 from clusternet_ray.explanations.subgraphx.search import AMPLE_EVALUATIONS
-from clusternet_ray.maps.footnote import add_footnote
-from clusternet_ray.plotting import styled
+from clusternet_ray.plotting.footnote import add_footnote
+from clusternet_ray.plotting.style import styled
 from clusternet_ray.progress import Progress
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.gallery import Gallery

@@ -10,11 +10,11 @@ import numpy as np
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.storage import read_arrays
-from clusternet_ray.study.ensemble import trial_classifier
-from clusternet_ray.study.graph_cache import load_graphs
-from clusternet_ray.study.headline import OutOfFold, out_of_fold
-from clusternet_ray.study.record import RESERVED_OUTPUTS, Study
-from clusternet_ray.study.trial import Trial
+from clusternet_ray.study.record.graph_cache import load_graphs
+from clusternet_ray.study.record.study import RESERVED_OUTPUTS, Study
+from clusternet_ray.study.record.trial import Trial
+from clusternet_ray.study.results.ensemble import trial_classifier
+from clusternet_ray.study.results.headline import OutOfFold, out_of_fold
 from clusternet_ray.training.recipe import Recipe
 
 
@@ -58,4 +58,4 @@ class Findings:
 
     def reserved_probabilities(self) -> np.ndarray:
         """As the sweep scored them, so that the reserved set is not looked at again."""
-        return read_arrays(self.study.folder / RESERVED_OUTPUTS)[0]["probabilities"]
+        return read_arrays(self.study.folder / RESERVED_OUTPUTS)["probabilities"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from clusternet_ray.maps.feature_sets import TITLES
-from clusternet_ray.plotting import figure_bytes
+from clusternet_ray.plotting.saving import figure_bytes
 from clusternet_ray.storage import write_bytes
 
 MEDIA_TYPES = {".svg": "image/svg+xml", ".png": "image/png"}

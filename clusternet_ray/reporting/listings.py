@@ -8,7 +8,7 @@ import numpy as np
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.settings import Value
 from clusternet_ray.stats.scores import predicted_classes
-from clusternet_ray.study.trial import varied_settings
+from clusternet_ray.study.record.trial import varied_settings
 
 BASELINES = {"count": "localization count", "cluster_features": "cluster features"}
 

@@ -1,24 +1,22 @@
 """What to map: a study's own samples, or any data with an exported model."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from clusternet_ray.classifier import Classifier
-from clusternet_ray.errors import InputError, raise_problems
+from clusternet_ray.errors import InputError
+from clusternet_ray.graphs import GraphSet
 from clusternet_ray.maps.subjects import Subjects
 from clusternet_ray.prediction.classify import NO_CLUSTERS
-from clusternet_ray.prediction.files import prepare_samples
+from clusternet_ray.prediction.preparing import prepare
 from clusternet_ray.progress import Progress
-from clusternet_ray.readers import ReadOptions, as_samples
-from clusternet_ray.readers.dataset import read_files
+from clusternet_ray.readers import Data, ReadOptions, require_inputs, settle_groups
+from clusternet_ray.readers.inputs import read_input
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.samples import Sample
-from clusternet_ray.study.intake import ROLE_NAMES
-from clusternet_ray.training.threads import torch_threads
+from clusternet_ray.training.splits import ROLE_NAMES
 
 
 @dataclass(frozen=True)
@@ -60,40 +58,40 @@ def from_study(findings: Findings) -> MapSource:
     return MapSource(subjects, lambda places: study.load_samples(numbers[list(places)]))
 
 
-def from_model(
-    classifier: Classifier, data: Path | str | Sequence[Sample], reading: ReadOptions, progress: Progress
-) -> MapSource:
+def from_model(classifier: Classifier, data: Data, reading: ReadOptions, progress: Progress) -> MapSource:
     """Through the model's first network."""
-    skipped: list[tuple[str, str]] = []
-    if isinstance(data, str | os.PathLike):
-        progress.say(f"Reading and classifying {data}.")
-        dataset = read_files(Path(data), classifier.reading.for_new_data(reading))
-        raise_problems(f"{data} cannot be read", dataset.problems)
-        for note in dataset.notes:
-            progress.say(note)
-        data, skipped = dataset.samples, dataset.skipped
-    else:
-        data = as_samples(data, classifier.reading.for_new_data(reading))
-    prepared = prepare_samples([*data, *skipped], classifier.layout, classifier.recipe.graphs, classifier.seed)
-    unusable = [(prepared.names[place], why) for place, why in prepared.failures.items()]
-    if prepared.graphs is None or not prepared.graphs.sizes[:: prepared.graphs.views].any():
+    options = classifier.reading.for_new_data(reading)
+    inputs = require_inputs(data, options)
+    rows, graphs, probabilities = [], [], []
+    for part in prepare(inputs, options, classifier.layout, classifier.recipe.graphs, classifier.seed, progress):
+        rows += part.rows
+        if part.graphs is not None:
+            graphs.append(part.graphs.select(views=1))
+            probabilities.append(classifier.probabilities(part.graphs))
+    unusable = [(row.name, row.failure) for row in rows if row.failure]
+    if not any(part.sizes.any() for part in graphs):
         raise InputError(f"No sample can be mapped: {unusable[0][1] if unusable else NO_CLUSTERS}")
-    samples = [sample for place, sample in enumerate(data) if place not in prepared.failures]
-    network = next(iter(classifier.weights))
-    with torch_threads(1):
-        probabilities = classifier.probabilities(prepared.graphs)
+    rows, network = [row for row in rows if not row.failure], next(iter(classifier.weights))
+    origins = [row.origin for row in rows]
+    groups = settle_groups(inputs, np.bincount(origins, minlength=len(inputs)).tolist(), options)
     subjects = Subjects(
         classifier,
         network,
-        prepared.graphs.select(views=1),
-        [sample.name for sample in samples],
-        [sample.label for sample in samples],
-        [sample.group for sample in samples],
-        ["reserved" * sample.reserved for sample in samples],
-        probabilities,
+        GraphSet.concatenate(graphs),
+        [row.name for row in rows],
+        [inputs[origin].label for origin in origins],
+        [groups[origin] for origin in origins],
+        ["reserved" * inputs[origin].reserved for origin in origins],
+        np.concatenate(probabilities),
         f"Features of the model's network {network}; predictions of the whole model"
         f"{', which learned from simulated data' * bool(classifier.provenance.get('simulated'))}. "
         "Any sample that it was trained on looks better placed and predicted than a new one would.",
-        any(sample.simulated for sample in samples),
+        any(row.simulated for row in rows),
     )
-    return MapSource(subjects, lambda places: [samples[place] for place in places], unusable)
+
+    def read_again(places: Sequence[int]) -> list[Sample]:
+        needed = {origins[place] for place in places}
+        found = {(n, sample.name): sample for n in needed for sample in read_input(inputs[n], options).samples}
+        return [found[origins[place], rows[place].name] for place in places]
+
+    return MapSource(subjects, read_again, unusable)

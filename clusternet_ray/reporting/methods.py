@@ -10,7 +10,7 @@ from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.listings import written
 from clusternet_ray.settings import Value
 from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE
-from clusternet_ray.study.trial import varied_settings
+from clusternet_ray.study.record.trial import varied_settings
 from clusternet_ray.training.recipe import Recipe
 
 REFERENCES = {

@@ -9,9 +9,9 @@ import numpy as np
 
 from clusternet_ray.errors import Unfinished
 from clusternet_ray.maps.feature_sets import by_typicality, extract_features
-from clusternet_ray.maps.footnote import add_footnote
 from clusternet_ray.maps.projection import projecting
-from clusternet_ray.plotting import AXIS_UNITS
+from clusternet_ray.plotting.footnote import add_footnote
+from clusternet_ray.plotting.style import AXIS_UNITS
 from clusternet_ray.progress import Progress
 from clusternet_ray.reporting import score_figures, search_figures
 from clusternet_ray.reporting.atlas import publish_maps, typical_samples
@@ -24,9 +24,9 @@ from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.reliance import measure_reliance, reliance_figure, write_reliance
 from clusternet_ray.reporting.rendering import write_page
 from clusternet_ray.study.chatter import chatter_to_log
-from clusternet_ray.study.stores import Store
-from clusternet_ray.study.tracking import Runs
-from clusternet_ray.study.verdict import verdict
+from clusternet_ray.study.results.verdict import verdict
+from clusternet_ray.study.tracking.runs import Runs
+from clusternet_ray.study.tracking.stores import Store
 from clusternet_ray.tables import write_table
 
 MAX_CLUSTERS = 5_000  # keeps the file small enough to mail; `umap` shows more

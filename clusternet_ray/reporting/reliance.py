@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.models import Network
-from clusternet_ray.plotting import BLUE, INK, SKY, shortened, styled
+from clusternet_ray.plotting.style import BLUE, INK, SKY, shortened, styled
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.stats.importance import ALL_FEATURES, Importance, permutation_importance
 from clusternet_ray.tables import write_table

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clusternet_ray.storage import write_bytes
-from clusternet_ray.study.verdict import interval
+from clusternet_ray.study.results.verdict import interval
 from clusternet_ray.version import __version__
 
 # From the root to the last separator. Folder names may hold single spaces.

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from clusternet_ray.plotting import AXIS_UNITS, BLUE, GREY, INK, VERMILION, class_colours, shortened, styled
+from clusternet_ray.plotting.style import AXIS_UNITS, BLUE, GREY, INK, VERMILION, class_colours, shortened, styled
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.listings import BASELINES
 from clusternet_ray.stats.scores import METRICS, reliability

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from clusternet_ray.plotting import AXIS_UNITS, BLUE, INK, VERMILION, add_legend, styled
+from clusternet_ray.plotting.style import AXIS_UNITS, BLUE, INK, VERMILION, add_legend, styled
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.listings import written
 from clusternet_ray.settings import Value
-from clusternet_ray.study.trial import varied_settings
+from clusternet_ray.study.record.trial import varied_settings
 
 LISTED_VALUES = 10  # a setting with more values than this gets a number line
 WHISKERED_TRIALS = 40

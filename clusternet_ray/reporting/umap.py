@@ -1,6 +1,5 @@
 """`umap`: a folder of maps, for a study or for a model and data."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,15 +8,14 @@ from clusternet_ray.errors import InputError
 from clusternet_ray.maps.feature_sets import extract_features
 from clusternet_ray.maps.projection import FEWEST_POINTS, projecting
 from clusternet_ray.progress import Progress
-from clusternet_ray.readers import ReadOptions
+from clusternet_ray.readers import Data, ReadOptions
 from clusternet_ray.reporting.atlas import publish_maps, typical_samples
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.gallery import Gallery
 from clusternet_ray.reporting.map_sources import MapSource, from_model, from_study
 from clusternet_ray.reporting.rendering import write_page
-from clusternet_ray.samples import Sample
 from clusternet_ray.storage import claim_folder
-from clusternet_ray.study.record import DESCRIPTION
+from clusternet_ray.study.record.study import DESCRIPTION
 
 MAX_CLUSTERS = 30_000
 
@@ -32,7 +30,7 @@ class Maps:
 def umap(
     source: Path | str,
     out: Path | str,
-    data: Path | str | Sequence[Sample] | None = None,
+    data: Data | None = None,
     *,
     reading: ReadOptions | None = None,
     progress: Progress | None = None,
@@ -70,9 +68,7 @@ def umap(
     return maps
 
 
-def _open(
-    source: Path, data: Path | str | Sequence[Sample] | None, reading: ReadOptions, progress: Progress
-) -> MapSource:
+def _open(source: Path, data: Data | None, reading: ReadOptions, progress: Progress) -> MapSource:
     if (source / DESCRIPTION).exists():
         if data is not None:
             raise InputError(f"A study maps its own samples. For others, first: clusternet export {source} --out MODEL")

@@ -9,12 +9,12 @@ from clusternet_ray.classifier import DESCRIPTION, Classifier
 from clusternet_ray.errors import InputError
 from clusternet_ray.progress import Progress
 from clusternet_ray.storage import claim_folder, is_whole, write_bytes
-from clusternet_ray.study.choice import preferred_trial
-from clusternet_ray.study.ensemble import score_reserved, trial_classifier
-from clusternet_ray.study.jobs import fit_trial
-from clusternet_ray.study.record import SUMMARY, Study
-from clusternet_ray.study.space_file import space_text
-from clusternet_ray.study.trial import Trial
+from clusternet_ray.study.compute.jobs import fit_trial
+from clusternet_ray.study.record.study import SUMMARY, Study
+from clusternet_ray.study.record.trial import Trial
+from clusternet_ray.study.results.choice import preferred_trial
+from clusternet_ray.study.results.ensemble import score_reserved, trial_classifier
+from clusternet_ray.study.search.space_file import space_text
 from clusternet_ray.training.threads import torch_threads
 
 STUDY_SCORES = ("headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
@@ -39,7 +39,8 @@ def export(
         register: Also add the model to MLflow's registry under this name.
     """
     record, folder, progress = Study.open(study), Path(out), progress or Progress()
-    chosen, is_best = _choose(record, trial)
+    trials = record.trials()
+    chosen, is_best = _choose(record, trials, trial)
     if fold is not None and refit:
         raise InputError("--fold and --refit each choose the network. Give one of the two.")
     if fold is not None and not 0 <= fold < record.folds:
@@ -47,7 +48,7 @@ def export(
     claim_folder(folder, "model")
     if (folder / DESCRIPTION).exists():
         progress.say(f"Replacing the model in {folder}.")
-    if any(other.state == "unfinished" for other in record.trials()):
+    if any(other.state == "unfinished" for other in trials):
         progress.say("The study has unfinished trials, so its best one may still change.")
     if refit:
         progress.say(f"Fitting the final network of trial {chosen.number}.")
@@ -75,14 +76,13 @@ def export(
     write_bytes(folder / "space.yaml", space_text(chosen.values, "This model's settings, for --space.").encode())
     classifier.save(folder)
     if register:
-        from clusternet_ray.study.registry import register_model
+        from clusternet_ray.study.tracking.registry import register_model
 
         progress.say(f"Registered in MLflow as {register_model(record, chosen, folder, register)}.")
     return classifier
 
 
-def _choose(study: Study, number: int | None) -> tuple[Trial, bool]:
-    trials = study.trials()
+def _choose(study: Study, trials: list[Trial], number: int | None) -> tuple[Trial, bool]:
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         raise InputError(f"{study.folder} has no complete trial yet. Let its sweep finish, or run it again.")

@@ -5,17 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from clusternet_ray.errors import InputError, Unfinished
+from clusternet_ray.phrases import counted
 from clusternet_ray.progress import Progress
-from clusternet_ray.study.cluster import Cluster
-from clusternet_ray.study.graph_cache import cache_path, prepare_graphs
-from clusternet_ray.study.record import Search, Study
-from clusternet_ray.study.resources import allocate
-from clusternet_ray.study.schedule import Schedule, reopen_trials
-from clusternet_ray.study.search import Proposer
-from clusternet_ray.study.space import Space
-from clusternet_ray.study.stores import Store
-from clusternet_ray.study.tracking import Tracker
-from clusternet_ray.study.trial import Trial
+from clusternet_ray.study.compute.cluster import Cluster
+from clusternet_ray.study.compute.resources import allocate
+from clusternet_ray.study.compute.schedule import Schedule, reopen_trials
+from clusternet_ray.study.record.graph_cache import cache_path, prepare_graphs
+from clusternet_ray.study.record.study import Search, Study
+from clusternet_ray.study.record.trial import Trial
+from clusternet_ray.study.search.proposer import Proposer
+from clusternet_ray.study.search.space import Space
+from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.study.tracking.tracker import Tracker
 from clusternet_ray.training.automatic import automatic_values
 from clusternet_ray.training.recipe import Recipe
 
@@ -34,7 +35,7 @@ def run_trials(
     earlier = reopen_trials(study)
     proposer = Proposer(fitted, earlier, study.seed)
     progress.say(
-        f"Space {space.name}: {_count(proposer.total, 'trial')} of {study.folds} folds, {proposer.remaining} to run."
+        f"Space {space.name}: {counted(proposer.total, 'trial')} of {study.folds} folds, {proposer.remaining} to run."
     )
     if space.trials > proposer.total:
         progress.say(f"The space has no more than that. For {space.trials} trials, use a wider one, such as explore.")
@@ -85,7 +86,7 @@ def _train(
     refusals = prepare_graphs(study, recipes, cluster.spread, progress, deadline)
     if time.monotonic() > deadline:
         return False
-    progress.say(f"Training up to {allocation}.")
+    progress.say(f"Training with {allocation}.")
 
     def prepare(trial: Trial) -> str | None:
         recipe = Recipe.from_values(trial.values)
@@ -93,7 +94,9 @@ def _train(
             refusals.update(prepare_graphs(study, [recipe], cluster.spread, Progress(quiet=True)))
         return refusals.get(cache_path(study, recipe))
 
-    from clusternet_ray.study.tuning import run_schedule  # Tune's import takes a second that a finished study can spare
+    from clusternet_ray.study.compute.tuning import (
+        run_schedule,  # Tune's import takes a second that a finished study can spare
+    )
 
     schedule = Schedule(study, earlier, proposer, allocation, prepare, _reporter(study, proposer, tracker, progress))
     cluster.is_busy = True
@@ -120,7 +123,7 @@ def _reporter(study: Study, proposer: Proposer, tracker: Tracker, progress: Prog
 
 
 def _conclude(study: Study, proposer: Proposer, tracker: Tracker, finished: bool) -> dict[str, Any] | None:
-    from clusternet_ray.study.results import write_results
+    from clusternet_ray.study.results.files import write_results
 
     trials = study.trials()
     if proposer.space.search == "nearby":
@@ -148,7 +151,3 @@ def _introduce(study: Study, progress: Progress) -> None:
         progress.say(f"  {note}")
     if len(study.notes) > 10:
         progress.say(f"  ... and {len(study.notes) - 10} more notes, which summary.json lists")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

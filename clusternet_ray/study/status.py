@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from clusternet_ray.progress import time_left
-from clusternet_ray.study.choice import preferred_trial
-from clusternet_ray.study.record import Study, is_running
-from clusternet_ray.study.trial import varied_settings
+from clusternet_ray.study.record.lock import is_running
+from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.record.trial import varied_settings
+from clusternet_ray.study.results.choice import preferred_trial
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,19 +11,20 @@ from typing import Any
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.progress import Progress
-from clusternet_ray.readers import ReadOptions
-from clusternet_ray.samples import Sample
+from clusternet_ray.readers import Data, ReadOptions
 from clusternet_ray.settings import Setting
 from clusternet_ray.storage import PARTIAL_SUFFIX, claim_folder
 from clusternet_ray.study.chatter import LOG, chatter_to_log
-from clusternet_ray.study.cluster import Cluster
-from clusternet_ray.study.intake import open_study, read_data
+from clusternet_ray.study.compute.cluster import Cluster
+from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.launch import run_trials
-from clusternet_ray.study.record import DESCRIPTION, SHARDS, Study, exclusively
-from clusternet_ray.study.resources import Resources
-from clusternet_ray.study.space import MAX_TRIALS
-from clusternet_ray.study.space_file import load_space
-from clusternet_ray.study.stores import split_login
+from clusternet_ray.study.record.design import open_study
+from clusternet_ray.study.record.intake import read_data
+from clusternet_ray.study.record.lock import exclusively
+from clusternet_ray.study.record.study import DESCRIPTION, SHARDS, Study
+from clusternet_ray.study.search.space import MAX_TRIALS
+from clusternet_ray.study.search.space_file import load_space
+from clusternet_ray.study.tracking.stores import split_login
 
 WRAP_UP_SHARE, WRAP_UP_SECONDS = 0.15, 300  # of a time budget, whichever is less, is kept for writing the results
 LIMITS = {
@@ -35,7 +36,7 @@ LIMITS = {
 
 
 def sweep(
-    data: Path | str | Sequence[Sample],
+    data: Data,
     out: Path | str,
     space: str | Path | Mapping[str, Any] = "default",
     *,

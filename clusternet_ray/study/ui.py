@@ -13,9 +13,12 @@ import psutil
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.study.chatter import chatter_to_log
-from clusternet_ray.study.record import Study, is_running
-from clusternet_ray.study.stores import ARTIFACTS, Store, runs_page
-from clusternet_ray.study.tracking import Runs
+from clusternet_ray.study.record.lock import is_running
+from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.tracking.database import ARTIFACTS
+from clusternet_ray.study.tracking.runs import Runs
+from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.study.tracking.view import runs_page
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
 START_SECONDS = 120

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clusternet_ray.readers.vocabulary import listed
+from clusternet_ray.phrases import counted, listed
 from clusternet_ray.training.copies import Described
 
 FEWEST_FOLDS = 3  # one each for training, validation and testing
@@ -37,8 +37,7 @@ def training_problems(
     kind = "group" if any(sample.group for sample in samples) else "sample"
     outside = " outside the reserved set" if reserved.any() else ""
     return problems + [
-        f"Class '{name}' has {counts[name]} {kind}{'s' * (counts[name] != 1)}{outside}, "
-        f"and {folds} folds need {folds}. "
+        f"Class '{name}' has {counted(counts[name], kind)}{outside}, and {folds} folds need {folds}. "
         + "Reserve fewer, in the manifest or with the space's `reserved`. " * bool(reserved.any())
         + (f"Add data, or pass --folds {counts[name]}." if counts[name] >= FEWEST_FOLDS else "Add data.")
         for name in classes

@@ -16,7 +16,7 @@ from clusternet_ray.models import Network
 from clusternet_ray.models.batches import Packed
 from clusternet_ray.samples import Layout
 from clusternet_ray.stats.scores import balanced_loss, balanced_weights, log_softmax
-from clusternet_ray.storage import Arrays, is_whole, read_arrays, write_arrays
+from clusternet_ray.storage import Arrays, is_whole, read_arrays, read_notes, write_arrays
 from clusternet_ray.training.calibration import fit_temperature
 from clusternet_ray.training.optimizer import step_rates
 from clusternet_ray.training.recipe import Recipe
@@ -29,6 +29,10 @@ CURVE_POINTS = 8  # validation losses to record where they choose nothing
 
 class Diverged(InputError):
     """Training gave numbers that are not finite."""
+
+
+class OutOfTime(Exception):
+    """The deadline has passed, and the progress is saved."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ def fit_folds(
     """Yield each fold as it finishes.
 
     A fold with a path in `checkpoints` saves its progress there and resumes from it. Once `time.monotonic()` passes
-    `deadline`, it saves at the end of the epoch and raises TimeoutError.
+    `deadline`, it saves at the end of the epoch and raises OutOfTime.
     """
     networks = [_new_network(task, fold).to(device) for fold in folds]
     packed = networks[0].pack(task.graphs)
@@ -95,8 +99,7 @@ def _new_network(task: Task, fold: Fold) -> Network:
         torch.manual_seed(int(np.random.default_rng([task.seed, fold.number]).integers(2**63)))
         network = task.recipe.architecture.build(task.layout, int(task.labels.max()) + 1)
     training = task.graphs.select(fold.training, views=1)
-    if not training.sizes.any():
-        raise InputError("This clustering leaves no training sample with a cluster. Is eps in the data's unit?")
+    task.recipe.graphs.clustering.check_result(training)
     network.fit_scaling(training)
     return network
 
@@ -154,7 +157,7 @@ class _Fit:
             if self.checkpoint and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
                 self._save(self.checkpoint, epoch)
                 if (saved_at := time.monotonic()) > self.deadline:
-                    raise TimeoutError
+                    raise OutOfTime
         yield self._finish()
 
     def _upload(self, arrays: list[np.ndarray]) -> Sequence[torch.Tensor]:
@@ -203,9 +206,9 @@ class _Fit:
         """The epochs already done."""
         if not (self.checkpoint and is_whole(self.checkpoint)):
             return 0
-        arrays, notes = read_arrays(self.checkpoint)
-        self._load(read_arrays(self.checkpoint, "now.")[0])
-        self.best = read_arrays(self.checkpoint, "best.")[0]
+        arrays, notes = read_arrays(self.checkpoint), read_notes(self.checkpoint)
+        self._load(read_arrays(self.checkpoint, "now."))
+        self.best = read_arrays(self.checkpoint, "best.")
         self.stepper.optimizer.moments.copy_(torch.from_numpy(arrays["moments"]))
         self.curve, self.seconds = notes["curve"], notes["seconds"]
         return int(notes["epoch"])

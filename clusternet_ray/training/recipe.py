@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from clusternet_ray.errors import InputError, suggest
+from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import CLUSTERINGS, GraphSettings
 from clusternet_ray.models import MODELS, Architecture
+from clusternet_ray.phrases import suggest
 from clusternet_ray.settings import Setting, Values, declared, from_values, setting, values_of
 
 CHOICES = {

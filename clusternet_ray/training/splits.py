@@ -9,6 +9,7 @@ import numpy as np
 from clusternet_ray.errors import InputError
 
 TRAINING, VALIDATION, TEST, RESERVED = range(4)
+ROLE_NAMES = np.array(["training", "validation", "test", "reserved"])
 DEFAULT_FOLDS = 5
 VALIDATION_PARTS = 5  # a fifth of what is not tested on
 

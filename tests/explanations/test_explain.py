@@ -122,7 +122,6 @@ def test_workers_give_the_same_answers(blobs, classifier, tmp_path, monkeypatch)
     samples = [blobs(6, seed, name=str(seed)) for seed in range(3)]
     alone = explain(classifier, samples, tmp_path, size=3)
     monkeypatch.setattr(folder, "PARALLEL_SAMPLES", 2)
-    monkeypatch.setattr(folder, "MAX_WORKERS", 2)
     assert explain(classifier, samples, tmp_path, size=3) == alone
 
 

@@ -4,8 +4,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
+from clusternet_ray.explanations.file_names import safe_file_name
 from clusternet_ray.graphs.kmeans import KMeans
-from clusternet_ray.plotting import MAX_DOTS, class_colours, contact_sheet, draw_sample, figure_bytes, safe_file_name
+from clusternet_ray.plotting.samples import MAX_DOTS, contact_sheet, draw_sample
+from clusternet_ray.plotting.saving import figure_bytes
+from clusternet_ray.plotting.style import class_colours
 from clusternet_ray.samples import Sample
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.inspection import inspect
 from clusternet_ray.readers import ReadOptions, Source, conform, read_dataset, read_source, settle_groups
-from clusternet_ray.readers.inspection import inspect_data, read_for_inspection
 from clusternet_ray.samples import Layout, Sample
 from clusternet_ray.simulate.writing import write_samples
 
@@ -56,7 +56,7 @@ def test_inspection_describes_channels_and_outlives_problems(files):
     files.text("x [nm],y [nm],channel\n0,0,0\n2,4,1\n4,8,1\n", "a/two.csv")
     files.text(name="b/bare.csv")
     files.text("", "b/empty.csv")
-    report = json.loads(json.dumps(inspect_data(read_for_inspection(files.folder)), allow_nan=False))
+    report = json.loads(json.dumps(inspect(files.folder), allow_nan=False))
     two = report["samples"][1]
     assert (two["localizations"], two["mean"], two["channels"]) == (3, [2, 4], {"0": 1, "1": 2})
     assert (report["classes"], report["units"]) == ({"a": 1, "b": 1}, {"nm": 1, "none": 1})

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 import scipy.io
 
-from clusternet_ray.readers import ReadOptions, find_sources, read_dataset
-from clusternet_ray.readers.inspection import inspect_data, read_for_inspection
+from clusternet_ray.inspection import inspect
+from clusternet_ray.readers import ReadOptions, read_dataset
 
 
 def test_real_files_give_their_known_count_and_mean(real_data):
@@ -17,7 +17,7 @@ def test_real_files_give_their_known_count_and_mean(real_data):
         expected = list(csv.DictReader(file))
     assert expected
     for row in expected:
-        (sample,) = inspect_data(read_for_inspection(real_data / "formats" / row["file"]))["samples"]
+        (sample,) = inspect(real_data / "formats" / row["file"])["samples"]
         assert sample["localizations"] == int(row["localizations"])
         assert sample["mean"] == pytest.approx([float(row["mean_x_nm"]), float(row["mean_y_nm"])], abs=0.01)
 
@@ -31,8 +31,8 @@ def test_real_fields_split_into_their_picks_and_cells(real_data, files):
 
 
 def test_real_datasets_have_their_labels_and_groups(real_data):
-    assert set(inspect_data(read_dataset(real_data / "origami"))["classes"].values()) == {35}
-    cells = inspect_data(read_dataset(real_data / "cells/dye.csv"))
+    assert set(inspect(real_data / "origami")["classes"].values()) == {35}
+    cells = inspect(real_data / "cells/dye.csv")
     assert (len(cells["samples"]), len(cells["groups"]), cells["problems"]) == (359, 10, [])
 
 
@@ -76,10 +76,8 @@ def test_a_missing_pixel_size_is_never_passed_over(files, yaml):
     assert files.sample(path, unit="px").unit == "px"
 
 
-def test_the_side_file_is_part_of_the_source_and_beats_the_option(files):
+def test_the_side_file_beats_the_option(files):
     path = files.picasso("Shape: !!python/tuple [1, 2]\nPixelsize: 130", x=[1.0], y=[2.0])
-    (source,), _ = find_sources(files.folder)
-    assert source.side_files == (path.with_suffix(".yaml"),)
     reading = files.reading(path, pixel_size=100)
     assert reading.samples[0].points.tolist() == [[130, 260]]
     assert "130 nm" in reading.notes[0]
@@ -143,7 +141,7 @@ def test_other_hdf5_files_are_named_as_unknown(files):
 
 
 def test_files_beyond_the_limit_are_refused(files, monkeypatch):
-    monkeypatch.setattr("clusternet_ray.readers.table.MAX_LOCALIZATIONS", 1)
+    monkeypatch.setattr("clusternet_ray.readers.tables.table.MAX_LOCALIZATIONS", 1)
     for path in (files.text(), files.parquet(), files.picasso(x=[1.0, 2], y=[1.0, 2])):
         assert "the limit is 1 per file" in files.problem(path)
 

@@ -6,7 +6,7 @@ import pytest
 from clusternet_ray.progress import Progress
 from clusternet_ray.reporting.page import report
 from clusternet_ray.samples import Sample
-from clusternet_ray.study.resources import Resources
+from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.sweep import sweep
 
 CLASSES = ["<b>", "=1+1", "$x$ CD4+ 細胞"]

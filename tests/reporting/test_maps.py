@@ -11,14 +11,15 @@ from clusternet_ray.maps.figures import map_figure
 from clusternet_ray.maps.projection import projecting
 from clusternet_ray.prediction.classify import NO_CLUSTERS, predict
 from clusternet_ray.progress import Progress
+from clusternet_ray.readers import ReadOptions
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.map_sources import from_study
 from clusternet_ray.reporting.page import report
 from clusternet_ray.reporting.umap import umap
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import write_samples
+from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.export import export
-from clusternet_ray.study.resources import Resources
 from clusternet_ray.study.sweep import sweep
 
 QUIET = Progress(quiet=True)
@@ -92,6 +93,16 @@ def test_one_file_gets_cluster_maps_only(model, samples, tmp_path):
     umap(model, tmp_path / "maps", tmp_path / "data", progress=QUIET)
     assert {path.stem for path in (tmp_path / "maps").glob("umap-*")} == {"umap-clusters", "umap-handcrafted"}
     assert set(column(tmp_path / "maps" / "umap-clusters.csv", "label")) == {"new"}
+
+
+def test_a_field_of_many_cells_is_mapped_as_one_group_beside_a_broken_file(model, samples, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    cells = np.vstack([np.c_[s.points, np.full(len(s.points), n)] for n, s in enumerate(samples[5:10])])
+    np.savetxt(data / "field.csv", cells, delimiter=",", header="x [nm],y [nm],cell", comments="")
+    (data / "broken.parquet").write_bytes(b"PAR1")
+    maps = umap(model, tmp_path / "maps", data, reading=ReadOptions(split_by="cell"), progress=QUIET)
+    assert (maps.mapped, [name for name, _ in maps.left_out]) == (5, ["broken"])
+    assert column(tmp_path / "maps" / "umap-samples.csv", "group") == ["field"] * 5
 
 
 def test_mistakes_are_refused_before_anything_is_written(study, model, samples, tmp_path):

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from clusternet_ray.errors import InputError, Unfinished
-from clusternet_ray.plotting import figure_bytes
+from clusternet_ray.plotting.saving import figure_bytes
 from clusternet_ray.progress import Progress
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.page import report
 from clusternet_ray.reporting.rendering import without_folders
 from clusternet_ray.reporting.search_figures import dbscan_figure, settings_figure
-from clusternet_ray.study.verdict import interval, verdict
+from clusternet_ray.study.results.verdict import interval, verdict
 
 
 def read_table(path):

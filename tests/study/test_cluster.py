@@ -36,7 +36,8 @@ def test_what_the_cluster_lacks_is_named_before_any_work(grid, cluster, tmp_path
 
 def test_nodes_with_another_version_or_without_the_data_are_named(cluster, tmp_path):
     code = (
-        "import pathlib, ray, sys; from clusternet_ray.study import nodes; nodes.__version__ = '9.9'; ray.init();"
+        "import pathlib, ray, sys; from clusternet_ray.study.compute import nodes;"
+        "nodes.__version__ = '9.9'; ray.init();"
         "nodes.check_nodes(pathlib.Path(sys.argv[1]), [pathlib.Path('/absent/data')], embedded=False)"
     )
     done = subprocess.run([sys.executable, "-c", code, tmp_path], env=cluster[1], capture_output=True, text=True)
@@ -52,7 +53,7 @@ def test_trials_share_the_gpus_of_several_nodes_and_survive_losing_one(grid, clu
         wait_for(lambda: len(ray.titled("raylet/raylet")) == 2)
         assert sweep.process.poll() is None
         assert sweep.finish() == 0, sweep.log.read_text()
-    assert "2 jobs at a time, each with 1 CPU and 0.5 GPU" in sweep.log.read_text()
+    assert "2 workers of 1 CPU and 0.5 of a GPU" in sweep.log.read_text()
     assert_as_undisturbed(study, grid[1])
 
 

@@ -12,12 +12,12 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami, write_samples
-from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.export import export
-from clusternet_ray.study.record import Study
-from clusternet_ray.study.stores import Store
+from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.results.choice import preferred_trial
+from clusternet_ray.study.results.verdict import BASELINES, verdict
 from clusternet_ray.study.sweep import sweep
-from clusternet_ray.study.verdict import BASELINES, verdict
+from clusternet_ray.study.tracking.stores import Store
 
 
 @pytest.fixture
@@ -146,6 +146,14 @@ def test_a_registered_model_predicts_through_mlflow(moved, tmp_path):
     found = loaded.predict(frame)[[f"p_{name}" for name in model.classes]]
     np.testing.assert_allclose(found, model.probabilities(model.graphs(samples)))
     assert not list(moved[1].rglob("*.pkl"))
+    assert "clusternet_ray." not in next(moved[1].rglob("pyfunc.py")).read_text()
+
+
+def test_a_study_that_moves_while_python_runs_is_written_to_in_its_new_place(moved, tmp_path):
+    export(moved[1], tmp_path / "model", register="origami")
+    study = moved[1].rename(tmp_path / "again")
+    export(study, tmp_path / "model", register="origami")
+    assert (len(list(study.rglob("MLmodel"))), moved[1].exists()) == (2, False)
 
 
 NAMES = {"negative": "=1+1", "positive": 'CD4+ <b>"../細胞'}

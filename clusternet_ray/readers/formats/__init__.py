@@ -1,7 +1,7 @@
 """Recognises a file by its content and hands it to its reader.
 
 A reader is a module here with `read(path, options)`, a context manager that gives a Table. It may also have
-`label(path)`, the class that the file itself names, and `side_files(path)`. It is imported when first needed.
+`label(path)`, the class that the file itself names. It is imported when first needed.
 """
 
 from collections.abc import Callable

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.table import Table, array_loader, category_name, check_size
-from clusternet_ray.readers.vocabulary import AXES, Dialect, parse_unit
+from clusternet_ray.readers.tables.table import Table, array_loader, category_name, check_size
+from clusternet_ray.readers.tables.vocabulary import AXES, Dialect, parse_unit
 
 _SPELLINGS = {"precision": "xsig+ysig", "precision_z": "zsig"}
 

@@ -10,8 +10,8 @@ import yaml
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.table import Table, array_loader, check_size
-from clusternet_ray.readers.vocabulary import PICASSO
+from clusternet_ray.readers.tables.table import Table, array_loader, check_size
+from clusternet_ray.readers.tables.vocabulary import PICASSO
 
 
 @contextmanager
@@ -30,18 +30,14 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
         yield Table("Picasso", locs.dtype.names, load, PICASSO, (size, size) if size else None, missing)
 
 
-def side_files(path: Path) -> tuple[Path, ...]:
-    return tuple(side for suffix in (".yaml", ".yml", ".YAML") if (side := path.with_suffix(suffix)).is_file())[:1]
-
-
 def _pixel_size(path: Path) -> float:
     """Each processing step appends a document, so the last word counts."""
-    sides = side_files(path)
-    if not sides:
+    side = next(filter(Path.is_file, map(path.with_suffix, (".yaml", ".yml", ".YAML"))), None)
+    if side is None:
         raise InputError(f"its side file {path.with_suffix('.yaml').name} is missing")
     try:
         # BaseLoader reads past the Python tags that some versions write, without running them.
-        documents = list(yaml.load_all(sides[0].read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+        documents = list(yaml.load_all(side.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
         sizes = [
             float(document[key])
             for key in ("Camera.Pixelsize", "Pixelsize")
@@ -49,7 +45,7 @@ def _pixel_size(path: Path) -> float:
             if isinstance(document, dict) and key in document
         ]
     except (yaml.YAMLError, ValueError, TypeError) as error:
-        raise InputError(f"its side file {sides[0].name} is damaged") from error
+        raise InputError(f"its side file {side.name} is damaged") from error
     if not sizes or not 0 < sizes[-1] < math.inf:
-        raise InputError(f"its side file {sides[0].name} gives no Pixelsize")
+        raise InputError(f"its side file {side.name} gives no Pixelsize")
     return sizes[-1]

@@ -8,8 +8,8 @@ from typing import Any
 import h5py
 
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.table import Table, array_loader, check_size
-from clusternet_ray.readers.vocabulary import Dialect
+from clusternet_ray.readers.tables.table import Table, array_loader, check_size
+from clusternet_ray.readers.tables.vocabulary import Dialect
 
 _DIALECT = Dialect("SMAP", spellings={"psf_width": "psfx+psfy psfx"})
 

@@ -1,0 +1,1 @@
+"""Figures: build them inside `style.styled()`, and finish them with `saving`."""

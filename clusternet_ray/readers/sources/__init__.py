@@ -1,0 +1,1 @@
+"""Which files DATA stands for, and their labels and groups."""

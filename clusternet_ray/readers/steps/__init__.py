@@ -1,0 +1,1 @@
+"""From a table to samples: units, filters, channels, blinks and cutting."""

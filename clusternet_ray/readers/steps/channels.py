@@ -1,0 +1,60 @@
+"""Chooses among a file's channels. They are never pooled unasked."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.phrases import listed
+from clusternet_ray.readers.options import ALL_CHANNELS
+from clusternet_ray.readers.tables.table import Categories, category_name, natural_order
+
+MAX_CHANNELS = 64
+
+
+class Choice(NamedTuple):
+    names: tuple[str, ...]  # empty unless several channels are used together
+    codes: np.ndarray  # (rows,): an index into names, 0 if there are none, and -1 for a row that is left out
+    notes: list[str]
+
+
+def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, str], wanted: tuple[str, ...]) -> Choice:
+    """Channels answer to their number and, where the file has `labels`, to their name."""
+    if len(column.names) == 1 and not wanted:
+        return unnamed_channel(len(kept), wanted)
+    occurring = np.flatnonzero(np.bincount(column.codes[kept])).tolist()
+    present = {code: labels.get(name, name) for code in occurring if (name := column.names[code])}
+    if len(present) > MAX_CHANNELS:
+        raise InputError(f"has {len(present):,} different channels. Name the right column with --channel-column.")
+    if not present:
+        return unnamed_channel(len(kept), wanted)
+    if len(present) > 1 and not wanted:
+        raise InputError(advice_to_choose(list(present.values())))
+
+    if wanted in ((), ALL_CHANNELS):
+        chosen, absent = present, []
+    else:
+        spelled = {category_name(name).casefold(): category_name(name) for name in wanted}
+        answers = ((code, name.casefold()) for code in present for name in (column.names[code], present[code]))
+        chosen = {code: spelled[name] for code, name in answers if name in spelled}
+        absent = [name for name in spelled.values() if name not in chosen.values()]
+    if absent and len(chosen) < len(present):
+        raise InputError(f"has no channel {listed(absent)}. Give --channel one of {listed(list(present.values()))}.")
+
+    names = sorted({*chosen.values(), *absent}, key=natural_order)
+    places = np.full(len(column.names), -1, dtype=np.int8)
+    places[list(chosen)] = [names.index(name) for name in chosen.values()]
+    notes = [f"has no localizations in channel {listed(absent)}"] if absent else []
+    return Choice(tuple(names) if len(names) > 1 else (), places[column.codes], notes)
+
+
+def unnamed_channel(rows: int, wanted: tuple[str, ...]) -> Choice:
+    if len(wanted) > 1:
+        raise InputError(f"has no channels, so {listed(wanted)} cannot be told apart. Give --channel-column.")
+    notes = [] if wanted in ((), ALL_CHANNELS) else [f"has no channels, so all of it is taken for {listed(wanted)}"]
+    return Choice((), np.zeros(rows, dtype=np.int8), notes)
+
+
+def advice_to_choose(names: list[str]) -> str:
+    return f"has the channels {listed(names)}. Choose one with --channel, or use them together with --channel all."

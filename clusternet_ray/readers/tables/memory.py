@@ -1,0 +1,27 @@
+"""Arrays and data frames as tables, so that they pass through the same steps as files."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.readers.tables.arrow import arrow_columns
+from clusternet_ray.readers.tables.table import Table, array_loader
+from clusternet_ray.readers.tables.vocabulary import AXES, PLAIN, dialect_of
+
+
+def as_table(data: Any) -> Table:
+    try:
+        if hasattr(data, "__arrow_c_stream__") or isinstance(data, dict):
+            frame = pa.table(data)
+            headers = tuple(frame.column_names)
+            return Table("data frame", headers, lambda *wanted: arrow_columns(frame, *wanted), dialect_of(headers))
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            return Table("array", data.dtype.names, array_loader(data.__getitem__), dialect_of(data.dtype.names))
+        points = np.asarray(data, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"is neither an array of numbers nor a data frame ({error}).") from error
+    if points.ndim != 2 or points.shape[1] not in (2, 3):
+        raise InputError(f"has the shape {points.shape}. Give one row per localization, with x, y and perhaps z.")
+    return Table("array", AXES[: points.shape[1]], array_loader(lambda axis: points[:, AXES.index(axis)]), PLAIN)

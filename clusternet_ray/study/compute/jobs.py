@@ -1,0 +1,100 @@
+"""What a worker does: fit some folds of one trial and save each in the study."""
+
+import math
+import platform
+import time
+import traceback
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache, lru_cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from clusternet_ray.errors import NO_ROOM, Damaged, InputError
+from clusternet_ray.stats.scores import score
+from clusternet_ray.storage import is_whole, write_arrays
+from clusternet_ray.study.record.graph_cache import load_graphs
+from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.record.trial import Trial
+from clusternet_ray.training.fit import OutOfTime, Task, fit_folds
+from clusternet_ray.training.recipe import Recipe
+from clusternet_ray.version import __version__
+
+LIBRARIES = ("torch", "torch-geometric", "numpy", "numba", "scikit-learn", "ray", "optuna", "mlflow")
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: int
+    folds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`refused` would happen again, `crashed` and `lost` (the worker died) may not, and `disk` concerns all trials."""
+
+    kind: Literal["done", "out_of_time", "refused", "crashed", "lost", "disk"]
+    message: str = ""
+    details: str = ""
+
+
+def run_job(folder: Path, study_id: str, job: Job, device: str, seconds: float) -> Outcome:
+    try:
+        study = _open(folder, study_id)
+        fit_trial(study, Trial.open(study.trial_folder(job.trial)), job.folds, device, time.monotonic() + seconds)
+    except OutOfTime:
+        return Outcome("out_of_time")
+    except Damaged as error:
+        return Outcome("crashed", str(error))
+    except InputError as error:
+        return Outcome("refused", str(error))
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            return Outcome("disk", str(error.errno))
+        message = f"{type(error).__name__}: {error}".splitlines()[0]
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in message:
+            message = f"Out of memory. Lower batch_size or width, or run fewer trials at once. ({message})"
+        return Outcome("crashed", message, traceback.format_exc())
+    return Outcome("done")
+
+
+def fit_trial(study: Study, trial: Trial, folds: Sequence[int], device: str, deadline: float = math.inf) -> None:
+    """Folds that are already saved are left alone."""
+    table, recipe = study.samples, Recipe.from_values(trial.values)
+    todo = [table.fold(number) for number in folds if not is_whole(trial.fold_path(number))]
+    if not todo:
+        return
+    graphs = load_graphs(study, recipe)
+    checkpoints = {fold.number: trial.folder / f"resume-{fold.number}.safetensors" for fold in todo}
+    task = Task(recipe, graphs, table.labels, study.layout, study.seed)
+    for fold, fitted in fit_folds(task, todo, device, checkpoints, deadline):
+        outputs = {"validation": fitted.validation, "test": fitted.test, "curve": fitted.curve}
+        arrays = {f"outputs/{k}": v for k, v in outputs.items()} | {
+            f"weights/{k}": v for k, v in fitted.weights.items()
+        }
+        notes = {
+            "fold": fold.number,
+            "val": asdict(score(fitted.validation, table.labels[fold.validation])),
+            "test": asdict(score(fitted.test, table.labels[fold.test])) if len(fold.test) else None,
+            "seconds": fitted.seconds,
+            "device": torch.cuda.get_device_name() if device == "cuda" else device,
+            "without_clusters": int((graphs.sizes[graphs.graphs_of(fold.test)].max(axis=1, initial=0) == 0).sum()),
+            "versions": versions(),
+        }
+        write_arrays(trial.fold_path(fold.number), arrays, notes)
+        checkpoints[fold.number].unlink(missing_ok=True)
+
+
+@cache
+def versions() -> dict[str, str]:
+    own = {"clusternet-ray": __version__, "python": platform.python_version()}
+    return own | {library: version(library) for library in LIBRARIES}
+
+
+@lru_cache(maxsize=1)
+def _open(folder: Path, study_id: str) -> Study:
+    """The id keeps a long-lived worker from mistaking a new study for one that was in the same folder."""
+    return Study.open(folder)

@@ -1,0 +1,130 @@
+"""Ray for one sweep: the caller's own session, a named cluster, or an embedded one that contacts nobody."""
+
+import gc
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.study.compute.resources import Resources
+
+CONNECT_SECONDS = 5
+OBJECT_STORE_BYTES = 1_000_000_000  # data goes through the study folder, so Ray's 30% of memory would lie idle
+
+# glibc hands large blocks back after each training step and faults them in again on the next, at a fifth of its cost.
+WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+
+
+@contextmanager
+def ray_session(resources: Resources) -> Iterator[bool]:
+    """Yields whether Ray is embedded."""
+    import ray
+
+    if ray.is_initialized():
+        yield False
+        return
+    address = resources.address or os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        if address == "local":
+            _start_embedded(resources, stack)
+        else:
+            _join(address, resources, stack)
+        yield address == "local"
+
+
+def _start_embedded(resources: Resources, stack: ExitStack) -> None:
+    import ray
+    import torch
+    from ray._private import node, ray_constants, utils
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    present = torch.cuda.device_count()
+    if (resources.gpus or 0) > present:
+        raise InputError(f"--gpus is {resources.gpus}, but torch {torch.__version__} finds {present} here.")
+    environment = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every listener on loopback
+        "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # how long the agents outlive a killed driver
+        "RAY_enable_metrics_collection": "false",
+        **WORKER_ENVIRONMENT,
+    }
+    tokens = AuthenticationTokenLoader.instance()
+    stack.callback(tokens.reset_cache)
+    stack.enter_context(patch.dict(os.environ, environment))
+    tokens.reset_cache()
+    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
+    # Socket paths may have 107 bytes, which a TMPDIR on a cluster's scratch disk or on macOS would use up.
+    scratch = tempfile.TemporaryDirectory(prefix="cn-", dir="/tmp", ignore_cleanup_errors=True)
+    stack.enter_context(scratch)
+    stack.callback(_shut_down)
+    with (
+        # The dashboard's process asks cloud metadata addresses where it runs, even when all of it is switched off.
+        patch.object(node.Node, "start_api_server"),
+        # These would only cost start-up time and memory: the autoscaler, log forwarding and the agent's servers.
+        patch.object(node.Node, "start_monitor"),
+        patch.object(node.Node, "start_log_monitor"),
+        patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()),
+        _own_sigterm_handler(),
+    ):
+        ray.init(
+            address="local",
+            num_cpus=resources.cpus,
+            num_gpus=present if resources.gpus is None else resources.gpus,
+            resources={"TPU": 0},  # looking for TPUs can ask a metadata address too
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            log_to_driver=False,
+            configure_logging=False,
+            _temp_dir=scratch.name,
+        )
+
+
+def _join(address: str, resources: Resources, stack: ExitStack) -> None:
+    import ray
+
+    if "://" in address:
+        raise InputError(
+            f"The Ray address {address} is a client or dashboard address. Give the head node's HOST:PORT, or submit "
+            "the sweep with `ray job submit`."
+        )
+    stack.callback(_shut_down)
+    try:
+        if address != "auto":  # Ray itself would keep trying for many minutes
+            head = urlsplit(f"//{address}")
+            socket.create_connection((head.hostname, head.port or 0), CONNECT_SECONDS).close()
+        with _own_sigterm_handler():
+            ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}: {reason} Check the address, and that RAY_AUTH_MODE and "
+            "the token are the cluster's."
+        ) from error
+
+
+@contextmanager
+def _own_sigterm_handler() -> Iterator[None]:
+    """Ray installs one that prints a native stack trace."""
+    before = signal.getsignal(signal.SIGTERM)
+    yield
+    with suppress(ValueError):  # only the main thread handles signals
+        signal.signal(signal.SIGTERM, before)
+
+
+def _shut_down() -> None:
+    """Ray ends the whole process if another thread's garbage collection frees one of its objects meanwhile."""
+    import ray
+
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        gc.enable()

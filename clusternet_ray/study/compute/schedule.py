@@ -1,0 +1,125 @@
+"""Turn proposed configurations into jobs, and finished jobs into the trials' states. Knows nothing of Ray."""
+
+import itertools
+import logging
+import math
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+
+import numpy as np
+
+from clusternet_ray.storage import fingerprint
+from clusternet_ray.study.compute.jobs import Job, Outcome
+from clusternet_ray.study.compute.resources import Allocation
+from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.record.trial import State, Trial
+from clusternet_ray.study.search.proposer import PRUNE_AFTER, Proposer
+from clusternet_ray.training.recipe import Recipe
+
+ATTEMPTS = 3  # for a job whose worker dies
+
+
+def reopen_trials(study: Study) -> list[Trial]:
+    """The study's trials, with those that lost a fold's file or crashed marked as unfinished."""
+    trials = study.trials()
+    for trial in trials:
+        trial.values = Recipe.from_values(trial.values).values()  # settings added since then take their defaults
+        if (trial.state != "failed" and trial.collect(study.folds) and trial.state == "complete") or trial.retry:
+            trial.state, trial.error, trial.retry = "unfinished", "", False
+            trial.save()
+    return trials
+
+
+class Schedule:
+    def __init__(
+        self,
+        study: Study,
+        earlier: list[Trial],
+        proposer: Proposer,
+        allocation: Allocation,
+        prepare: Callable[[Trial], str | None],
+        report: Callable[[Trial], None],
+    ) -> None:
+        """`prepare` makes a trial's graphs or says why not. `report` hears of a trial each time that it advances."""
+        self.study, self.proposer, self.allocation = study, proposer, allocation
+        self._prepare, self._report = prepare, report
+        self._trials = {trial.number: trial for trial in earlier}
+        self._numbers = {fingerprint(trial.values): trial.number for trial in earlier}
+        self._new_numbers = itertools.count(study.last_trial_number() + 1)
+        self._queue: deque[Job] = deque()
+        self._open: Counter[int] = Counter()  # queued or running jobs, by trial
+        self._losses: Counter[Job] = Counter()
+        self.stopped = False
+
+    @property
+    def is_done(self) -> bool:
+        return not self.proposer.remaining and not self._open
+
+    def next_job(self) -> Job | None:
+        while not self.stopped and not self._queue and (values := self.proposer.propose()):
+            number = self._numbers.get(fingerprint(values)) or next(self._new_numbers)
+            trial = self._trials.setdefault(number, Trial(self.study.trial_folder(number), number, values))
+            trial.save()
+            if refusal := self._prepare(trial):
+                self._end(trial, "failed", refusal)
+            else:
+                self._advance(trial)
+        return self._queue.popleft() if self._queue and not self.stopped else None
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        trial = self._trials[job.trial]
+        if outcome.message:
+            logging.getLogger(__name__).warning("%s: %s\n%s", job, outcome.message, outcome.details)
+        if outcome.kind == "disk":
+            raise OSError(int(outcome.message), os.strerror(int(outcome.message)), str(trial.folder))
+        if outcome.kind == "out_of_time":
+            self.stopped = True
+            return
+        if outcome.kind == "lost":
+            self._losses[job] += 1
+            if self._losses[job] < ATTEMPTS:
+                self._queue.append(job)
+                return
+        if outcome.kind != "done" and not trial.error:
+            trial.error, trial.retry = outcome.message, outcome.kind != "refused"
+        dropped = [other for other in self._queue if other.trial == job.trial and trial.error]
+        for other in dropped:
+            self._queue.remove(other)
+        self._open -= Counter({job.trial: 1 + len(dropped)})
+        if job.trial in self._open:
+            trial.collect(self.study.folds)
+            self._report(trial)
+        elif trial.error:
+            trial.collect(self.study.folds)
+            self._end(trial, "failed", trial.error)
+        else:
+            self._advance(trial)
+
+    def _advance(self, trial: Trial) -> None:
+        missing = trial.collect(self.study.folds)
+        if not missing:
+            return self._end(trial, "complete")
+        if self.proposer.space.prune:
+            first = [fold for fold in missing if fold < PRUNE_AFTER]
+            if not first and self.proposer.should_prune(trial):
+                return self._end(trial, "pruned")
+            missing = first or missing
+        for part in np.array_split(missing, self._parts(len(missing))):
+            self._queue.append(Job(trial.number, tuple(part.tolist())))
+            self._open[trial.number] += 1
+        return self._report(trial)
+
+    def _parts(self, folds: int) -> int:
+        """Whole trials cost the least overhead, until too few are left to keep every core or GPU busy."""
+        left, devices = self.proposer.remaining + 1, self.allocation.devices
+        if self.allocation.gpus:
+            return min(folds, math.ceil(devices / left))
+        return folds if devices > 1 and left <= devices else 1
+
+    def _end(self, trial: Trial, state: State, error: str = "") -> None:
+        trial.state, trial.error, trial.ended = state, error, time.time()
+        trial.save()
+        self.proposer.tell(trial)
+        self._report(trial)

@@ -1,0 +1,111 @@
+"""Run a schedule's jobs with Ray Tune. The study keeps its own record, so each sweep starts a fresh Tuner."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+from unittest.mock import patch
+
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.search import Searcher
+
+from clusternet_ray.study.compute.jobs import Job, Outcome
+from clusternet_ray.study.compute.schedule import Schedule
+from clusternet_ray.study.compute.worker import Assignment, Worker
+
+GRACE_SECONDS = 20  # for running folds to reach the end of an epoch once the time is up
+
+
+class JobSearcher(Searcher):
+    def __init__(self, schedule: Schedule, deadline: float) -> None:
+        super().__init__()
+        self.schedule, self.deadline = schedule, deadline
+        self.running: dict[str, Job] = {}
+        self.error: Exception | None = None  # Tune would swallow or rewrap it
+
+    def suggest(self, trial_id: str) -> Any:
+        schedule, seconds = self.schedule, self.deadline - time.monotonic()
+        schedule.stopped |= seconds <= 0
+        if len(self.running) >= schedule.allocation.slots:
+            return None
+        try:
+            job = None if self.error else schedule.next_job()
+        except Exception as error:
+            self.error, job = error, None
+        if job is None:
+            return None if self.running else Searcher.FINISHED
+        self.running[trial_id] = job
+        study = schedule.study
+        return {"assignment": Assignment(study.folder, study.id, job, schedule.allocation.cpus, seconds)}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        job = self.running.pop(trial_id, None)
+        if job is None or self.error or not (error or result):
+            return
+        lost = Outcome("lost", "Its worker died repeatedly, most likely from lack of memory.")
+        try:
+            self.schedule.finish(job, lost if error or not result else result["outcome"])
+        except Exception as failure:
+            self.error = failure
+
+    def save(self, checkpoint_path: str) -> None:
+        """The study's own record is what a later sweep resumes from."""
+
+
+class StopOnError(tune.Stopper):
+    def __init__(self, searcher: JobSearcher) -> None:
+        self.searcher = searcher
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.searcher.error is not None or time.monotonic() > self.searcher.deadline + GRACE_SECONDS
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class WhenUnderWay(tune.Callback):
+    def __init__(self, action: Callable[[], None]) -> None:
+        self.action: Callable[[], None] | None = action
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        if self.action and trials and all(trial.status != TuneTrial.PENDING for trial in trials):
+            action, self.action = self.action, None
+            action()
+
+
+def run_schedule(schedule: Schedule, deadline: float, meanwhile: Callable[[], None]) -> None:
+    """`meanwhile` is called once the first jobs are running, when the driver has time to spare."""
+    searcher, allocation = JobSearcher(schedule, deadline), schedule.allocation
+    environment = {
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, Ctrl-C would look like success
+        "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's snapshots grow with the trials, and nothing reads them
+        "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots),
+        "RAY_AIR_NEW_OUTPUT": "0",
+    }
+    with patch.dict(os.environ, environment), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        tune.run(
+            Worker,
+            search_alg=searcher,
+            num_samples=-1,
+            stop=StopOnError(searcher),
+            resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
+            callbacks=[WhenUnderWay(meanwhile)],
+            reuse_actors=True,
+            raise_on_failed_trial=False,
+            storage_path=scratch,
+            name="sweep",
+            trial_dirname_creator=_folder_name,
+            verbose=0,
+        )
+    if searcher.error:
+        raise searcher.error
+
+
+def _folder_name(trial: TuneTrial) -> str:
+    return trial.trial_id

@@ -1,0 +1,1 @@
+"""From finished trials to the chosen one, the headline and the verdict."""

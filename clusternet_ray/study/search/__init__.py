@@ -1,0 +1,1 @@
+"""Search spaces, and which of their configurations to try next, with Optuna."""

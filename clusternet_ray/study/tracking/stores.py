@@ -1,0 +1,83 @@
+"""Where a study's MLflow runs live: SQLite in its folder, or a tracking server."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from unittest.mock import patch
+from urllib.parse import quote, unquote, urlsplit
+
+from filelock import FileLock
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.tracking.database import ARTIFACTS, DATABASE, prepare_database
+from clusternet_ray.study.tracking.view import VIEW_TAG, table_view
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+
+# MLflow's own retries take minutes. Ours wait between deliveries instead, while training goes on.
+IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+
+
+@dataclass(frozen=True)
+class Store:
+    study: Study
+    server: str | None = None  # without credentials
+    login: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, study: Study, tracking_uri: str | None = None) -> "Store":
+        """The server that is named, else the one that the study last used, else the study's own database."""
+        server, login = split_login(tracking_uri)
+        return cls(study, server or study.search.tracking_uri, login)
+
+    @property
+    def uri(self) -> str:
+        return self.server or f"sqlite:///{quote(str(self.study.folder / DATABASE))}"
+
+    @contextmanager
+    def environment(self) -> Iterator[None]:
+        with patch.dict(os.environ, IMPATIENT | self.login):
+            yield
+
+    def connect(self) -> tuple["MlflowClient", str]:
+        """A client and the id of the study's experiment, which is made if need be."""
+        from mlflow import MlflowClient
+        from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+        _artifact_repos_cache.clear()  # by run, so a study that has moved would write to its old folder
+        name = f"{self.study.name[:200]} ({self.study.id[:8]})"
+        with FileLock(self.study.folder / ".mlflow.lock"):  # processes that race to create the database fail
+            if not self.server:
+                prepare_database(self.study)
+            client = MlflowClient(self.uri, self.uri)
+            if experiment := client.get_experiment_by_name(name):
+                if experiment.lifecycle_stage == "deleted":
+                    client.restore_experiment(experiment.experiment_id)
+                return client, experiment.experiment_id
+            location = None if self.server else (self.study.folder / ARTIFACTS).as_uri()
+            tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: table_view([])}
+            return client, client.create_experiment(name, location, tags)
+
+    def hide_login(self, text: str) -> str:
+        password = self.login.get("MLFLOW_TRACKING_PASSWORD") or os.environ.get("MLFLOW_TRACKING_PASSWORD")
+        return text.replace(password, "***") if password else text
+
+
+def split_login(tracking_uri: str | None) -> tuple[str | None, dict[str, str]]:
+    """The server's address without credentials, and those as MLflow's environment variables."""
+    if not tracking_uri:
+        return None, {}
+    parts = urlsplit(tracking_uri)
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.path + parts.query + parts.fragment:
+        raise InputError(
+            "The tracking URI (--tracking-uri or MLFLOW_TRACKING_URI) must be a server's, like https://host:5000. "
+            "Put a login in MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+        )
+    login = {"MLFLOW_TRACKING_USERNAME": parts.username, "MLFLOW_TRACKING_PASSWORD": parts.password}
+    server = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
+    return server, {name: unquote(value) for name, value in login.items() if value}
