@@ -157,3 +157,63 @@ assert read_dataset({str(files.folder)!r}, ReadOptions(channels=("all",))).sampl
 print(*{{"pandas", "polars", "h5py", "scipy", "yaml", "charset_normalizer"}} & sys.modules.keys())
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_picasso_has_its_own_copy_of_the_side_file(files):
+    path = files.picasso(None, x=[1.0, 1], y=[2.0, 2], z=[5.0, 6], lpz=[20.0, 40])
+    with h5py.File(path, "a") as file:
+        file["metadata"] = '[{"Pixelsize": 130}, {"Pixelsize": 108}, {"Box size": 7}]'
+    assert files.points(path, filters=("precision_z<=30",)) == [[108, 216, 5]]
+    files.text("Pixelsize: 100", "locs.yaml")
+    assert files.points(path)[0] == [100, 200, 5]
+
+
+@pytest.mark.parametrize(
+    ("meta", "first"),
+    [
+        ('"px", "px_size": [127.0, 117.0]', [127, 234, 5]),
+        ('"px", "px_size": [127.0, 117.0, 10.0]', [127, 234, 50]),
+        ('"nm", "px_size": null', [1, 2, 5]),
+    ],
+)
+def test_decode_csv_states_its_unit_above_the_header(files, meta, first):
+    content = '# DECODE EmitterSet\n# {"version": "v0.10"}\n# {"xy_unit": ' + meta + "}\nx,y,z\n1,2,5\n3,4,6\n"
+    sample = files.sample(files.text(content))
+    assert (sample.unit, sample.points[0].tolist()) == ("nm", first)
+    assert "damaged DECODE header" in files.problem(files.text(content.replace("}", "")))
+
+
+def test_smap_widths_are_found_and_joined_acquisitions_reported(files):
+    loc = {"xnm": [1.0, 3], "ynm": [2.0, 4], "PSFxnm": [99.0, 300], "PSFxpix": [1.0, 3], "filenumber": [1.0, 2]}
+    scipy.io.savemat(files.path("two_sml.mat"), {"saveloc": {"loc": loc}})
+    reading = files.reading(files.path("two_sml.mat"), filters=("psf_width=75..200",))
+    assert reading.samples[0].points.tolist() == [[1, 2]]
+    assert "joins 2 acquisitions" in reading.notes[0]
+
+
+def test_particles_are_found_by_field_name_and_take_a_given_unit(files):
+    particles = np.empty((1, 1), dtype=object)
+    particles[0, 0] = {"translation": [[9.0, 9]], "coords": [[1.0, 2], [3, 4]]}
+    scipy.io.savemat(files.path("T.mat"), {"Particles": particles})
+    sample = files.sample(files.path("T.mat"), unit="nm")
+    assert (sample.unit, sample.points.tolist()) == ("nm", [[1, 2], [3, 4]])
+
+
+def test_camera_counts_are_not_photons(files):
+    content = "x [nm],y [nm],sigma [nm],intensity [ADU]\n1,2,9,50\n3,4,9,500\n"
+    assert "no column for --filter" in files.problem(files.text(content), filters=("photons<=100",))
+    assert files.points(files.text(content), filters=("intensity<=100",)) == [[1, 2]]
+    assert files.points(files.text(content.replace("ADU", "photon")), filters=("photons<=100",)) == [[1, 2]]
+
+
+def test_vutara_channels_under_their_other_name(files):
+    path = files.text("image-ID,vis-probe,photon-count,x,y,valid\n0,0,9,1,2,1\n0,1,9,3,4,1\n0,1,9,5,6,0\n")
+    sample = files.sample(path, channels=("1",))
+    assert (sample.unit, sample.points.tolist()) == ("nm", [[3, 4]])
+
+
+def test_rapidstorm_axial_precision(files):
+    names = ("Position-0-0", "Position-1-0", "Position-2-0-uncertainty")
+    fields = "".join(f'<field identifier="{name}" unit="nanometer"/>' for name in names)
+    path = files.text(f"# <localizations>{fields}</localizations>\n1 2 20\n3 4 40\n")
+    assert files.points(path, filters=("precision_z<=30",)) == [[1, 2]]

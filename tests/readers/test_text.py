@@ -84,3 +84,8 @@ def test_a_workbook_is_a_table(files):
         for place, row in enumerate([["Cell 1"], ["x", "y"], *RIGHT]):
             sheet.write_row(place + 1, 1, row)
     assert files.points(files.path("table.xlsx")) == RIGHT
+
+
+@pytest.mark.parametrize("name", ["ΔF508", "25°C", "µm"])
+def test_utf8_is_not_taken_for_cp1252(files, name):
+    assert name in files.sample(files.text(f"x,y,channel\n1,2,{name}\n3,4,b\n"), channels="all").channel_names

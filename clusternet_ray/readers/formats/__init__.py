@@ -25,14 +25,18 @@ def _hdf5_with(member: str) -> Callable[[Path, bytes], bool]:
     return recognises
 
 
+def _opens_with(words: bytes, start: bytes) -> bool:
+    return words in start[:64].replace(b"\0", b"").lower()  # UTF-16 too
+
+
 # The first that recognises a file, from its path and first bytes, reads it.
 READERS: dict[str, Callable[[Path, bytes], bool]] = {
     "parquet": lambda path, start: start.startswith(b"PAR1"),
     "picasso": _hdf5_with("locs"),
     "smap": _hdf5_with("saveloc"),
-    "decode": _hdf5_with("data/xyz"),
+    "decode": lambda path, start: _hdf5_with("data/xyz")(path, start) or _opens_with(b"# decode emitterset", start),
     "matlab": lambda path, start: start.startswith(b"MATLAB"),
-    "rapidstorm": lambda path, start: b"<localizations" in start[:64].replace(b"\0", b"").lower(),
+    "rapidstorm": lambda path, start: _opens_with(b"<localizations", start),
     "text": lambda path, start: True,
 }
 

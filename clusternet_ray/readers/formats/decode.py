@@ -1,21 +1,29 @@
-"""DECODE: HDF5 `data/xyz`, with the lateral unit and the pixel's two sides in `meta`. z is in nm."""
+"""DECODE: HDF5 `data/xyz` with its unit and pixel in `meta`, or CSV with both as JSON in its third line."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
+from clusternet_ray.errors import InputError
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.table import Table, array_loader, category_name, check_size
+from clusternet_ray.readers.tables.table import Loader, Table, array_loader, category_name, check_size
 from clusternet_ray.readers.tables.vocabulary import AXES, Dialect, parse_unit
 
-_SPELLINGS = {"precision": "xsig+ysig", "precision_z": "zsig"}
+_DIALECT = Dialect("DECODE", spellings={"precision": "xsig+ysig", "precision_z": "zsig"})
+
+
+def read(path: Path, options: ReadOptions) -> AbstractContextManager[Table]:
+    return _read_hdf5(path) if h5py.is_hdf5(path) else _read_csv(path, options)
 
 
 @contextmanager
-def read(path: Path, options: ReadOptions) -> Iterator[Table]:
+def _read_hdf5(path: Path) -> Iterator[Table]:
     with h5py.File(path, "r", locking=False) as file:
         check_size(len(file["data/xyz"]))
         columns: dict[str, tuple[h5py.Dataset, tuple[int, ...]]] = {}
@@ -24,14 +32,29 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
                 columns[name] = array, ()
             elif array.ndim == 2 and name.startswith("xyz"):
                 columns |= {axis + name[3:]: (array, (i,)) for i, axis in enumerate(AXES[: array.shape[1]])}
-        meta = file["meta"].attrs if "meta" in file else {}
-        unit = parse_unit(category_name(meta.get("xy_unit")))
-        sides = meta.get("px_size")
-        known = isinstance(sides, np.ndarray | np.number) and sides.size and np.all(sides > 0)
-        yield Table(
-            "DECODE",
-            tuple(columns),
-            array_loader(lambda header: columns[header][0][:, *columns[header][1]]),
-            Dialect("DECODE", unit=unit, z_unit="nm", spellings=_SPELLINGS),
-            tuple(np.resize(np.asarray(sides), 2).tolist()) if known else None,
-        )
+        load = array_loader(lambda header: columns[header][0][:, *columns[header][1]])
+        yield _table(tuple(columns), load, file["meta"].attrs if "meta" in file else {})
+
+
+@contextmanager
+def _read_csv(path: Path, options: ReadOptions) -> Iterator[Table]:
+    from clusternet_ray.readers.formats.text import text_table  # Polars is slow to import
+    from clusternet_ray.readers.tables.delimited import open_text
+
+    with open_text(path) as text:
+        try:
+            meta = dict(json.loads(text.head[2].lstrip("# ")))
+        except (IndexError, ValueError, TypeError) as error:
+            raise InputError("has a damaged DECODE header, so its unit is lost. Export it again.") from error
+        table = text_table(text, options)
+        yield _table(table.headers, table.load, meta)
+
+
+def _table(headers: tuple[str, ...], load: Loader, meta: Mapping[str, Any]) -> Table:
+    unit = parse_unit(category_name(meta.get("xy_unit")))
+    stated = np.ravel(meta.get("px_size", ()))
+    known = stated.dtype.kind in "iuf" and stated.size and np.all(stated > 0)
+    sides = tuple(np.resize(stated, max(stated.size, 2)).tolist()) if known else ()
+    # DECODE scales z only where the pixel has a third side.
+    dialect = replace(_DIALECT, unit=unit, z_unit=unit if len(sides) == 3 else "nm")
+    return Table(dialect.name, headers, load, dialect, sides or None)

@@ -14,7 +14,6 @@ from clusternet_ray.readers.tables.table import Table, array_loader, check_size
 from clusternet_ray.readers.tables.vocabulary import AXES, Dialect
 
 _PARTICLES = ("Particles", "particles")
-_DIALECT = Dialect("MATLAB particles", unit="px")
 
 
 @contextmanager
@@ -27,7 +26,8 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
         )
     content = scipy.io.loadmat(path, variable_names=[name])[name]
     if name in _PARTICLES:
-        yield _particle_table(content)
+        # The file states no unit. The published ones are in pixels, but others of this layout are in nm.
+        yield _particle_table(content, Dialect("MATLAB particles", unit=options.unit or "px"))
     else:
         loc = content["loc"].item()
         yield smap_table({column: loc[column].item() for column in loc.dtype.names})
@@ -44,7 +44,7 @@ def _variable(path: Path) -> str | None:
     return next((name for name, _, _ in scipy.io.whosmat(path) if name in (*_PARTICLES, "saveloc")), None)
 
 
-def _particle_table(particles: np.ndarray) -> Table:
+def _particle_table(particles: np.ndarray, dialect: Dialect) -> Table:
     clouds = [_positions(particle) for particle in particles.ravel()]
     sizes = [len(cloud) for cloud in clouds]
     check_size(sum(sizes))
@@ -54,12 +54,12 @@ def _particle_table(particles: np.ndarray) -> Table:
     columns = dict(zip(AXES, points.T, strict=False)) | {"particle": np.repeat(np.arange(len(clouds)), sizes)}
     notes = (f"left out {sizes.count(0):,} particles without localizations",) if 0 in sizes else ()
     load = array_loader(columns.__getitem__)
-    return Table(_DIALECT.name, tuple(columns), load, _DIALECT, sample_column="particle", notes=notes)
+    return Table(dialect.name, tuple(columns), load, dialect, sample_column="particle", notes=notes)
 
 
 def _positions(particle: np.ndarray) -> np.ndarray:
-    """The N × 2 array inside a particle's cells and structs: the field `points`, or else the first."""
+    """The N × 2 array inside a particle's cells and structs: the field `points` or `coords`, or else the first."""
     while particle.dtype.names or particle.dtype == object:
-        fields = particle.dtype.names
-        particle = particle["points" if "points" in fields else fields[0]] if fields else particle.flat[0]
+        fields = sorted(particle.dtype.names or (), key=lambda name: (name != "points", name != "coords"))
+        particle = particle[fields[0]] if fields else particle.flat[0]
     return particle

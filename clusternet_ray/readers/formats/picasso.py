@@ -1,5 +1,6 @@
-"""Picasso: HDF5 `/locs` in camera pixels, with z in nm, and the pixel size in a YAML file of the same name."""
+"""Picasso: HDF5 `/locs` in camera pixels, with z in nm. The pixel size is in the YAML file beside it, or inside."""
 
+import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +17,12 @@ from clusternet_ray.readers.tables.vocabulary import PICASSO
 
 @contextmanager
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
-    size, missing = None, None
-    try:
-        size = _pixel_size(path)
-    except InputError as error:
-        missing = str(error)
     with h5py.File(path, "r", locking=False) as file:
+        size, missing = None, None
+        try:
+            size = _pixel_size(path, file)
+        except InputError as error:
+            missing = str(error)
         locs = file["locs"]
         if not isinstance(locs, h5py.Dataset) or not locs.dtype.names:
             raise InputError("has a /locs that is not a Picasso table. Save it again from Picasso.")
@@ -30,14 +31,16 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
         yield Table("Picasso", locs.dtype.names, load, PICASSO, (size, size) if size else None, missing)
 
 
-def _pixel_size(path: Path) -> float:
-    """Each processing step appends a document, so the last word counts."""
+def _pixel_size(path: Path, file: h5py.File) -> float:
+    """Each processing step appends a document, so the last word counts. As in Picasso, the side file goes first."""
     side = next(filter(Path.is_file, map(path.with_suffix, (".yaml", ".yml", ".YAML"))), None)
-    if side is None:
+    if side is None and "metadata" not in file:  # Picasso writes that copy since version 0.11
         raise InputError(f"its side file {path.with_suffix('.yaml').name} is missing")
+    source = f"its side file {side.name}" if side else "its /metadata"
     try:
         # BaseLoader reads past the Python tags that some versions write, without running them.
-        documents = list(yaml.load_all(side.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+        loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+        documents = list(yaml.load_all(side.read_bytes(), loader) if side else json.loads(file["metadata"][()]))
         sizes = [
             float(document[key])
             for key in ("Camera.Pixelsize", "Pixelsize")
@@ -45,7 +48,7 @@ def _pixel_size(path: Path) -> float:
             if isinstance(document, dict) and key in document
         ]
     except (yaml.YAMLError, ValueError, TypeError) as error:
-        raise InputError(f"its side file {side.name} is damaged") from error
+        raise InputError(f"{source} is damaged") from error
     if not sizes or not 0 < sizes[-1] < math.inf:
-        raise InputError(f"its side file {side.name} gives no Pixelsize")
+        raise InputError(f"{source} gives no Pixelsize")
     return sizes[-1]

@@ -21,6 +21,7 @@ _DIALECT = Dialect(
         "z": "position2",
         "channel": "fluorophore",
         "precision": "position0uncertainty+position1uncertainty",
+        "precision_z": "position2uncertainty",
     },
 )
 

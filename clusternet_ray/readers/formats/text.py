@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.delimited import open_text
+from clusternet_ray.readers.tables.delimited import Text, open_text
 from clusternet_ray.readers.tables.rows import row_loader
 from clusternet_ray.readers.tables.selection import has_coordinates
 from clusternet_ray.readers.tables.table import Table
@@ -15,6 +15,10 @@ from clusternet_ray.readers.tables.vocabulary import dialect_of
 @contextmanager
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
     with open_text(path) as text:
-        header = text.find_header(lambda names: has_coordinates(names, options)) or text.likely_header()
-        dialect = dialect_of(header.names)
-        yield Table(dialect.name or "table", header.names, row_loader(text, header), dialect, notes=text.notes)
+        yield text_table(text, options)
+
+
+def text_table(text: Text, options: ReadOptions) -> Table:
+    header = text.find_header(lambda names: has_coordinates(names, options)) or text.likely_header()
+    dialect = dialect_of(header.names)
+    return Table(dialect.name or "table", header.names, row_loader(text, header), dialect, notes=text.notes)

@@ -63,5 +63,5 @@ class Units:
 
     def _nm_per(self, unit: str | None, axis: int) -> float | None:
         if unit == "px":
-            return self._pixel[axis % 2] if self._pixel else None
+            return self._pixel[axis % len(self._pixel)] if self._pixel else None
         return NM_PER_UNIT.get(unit or "")

@@ -24,6 +24,7 @@ _HEAD_CHARACTERS = 1 << 15
 _TITLE_LINES = 100
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # those that Excel and microscope software write
+_UNKNOWN_FORMAT = "is not in a format that clusternet reads. Export it as a UTF-8 CSV table with x and y."
 
 
 class Header(NamedTuple):
@@ -106,17 +107,19 @@ def open_text(path: Path, sample_bytes: int = _HEAD_CHARACTERS) -> Iterator[Text
     """The encoding is told from the first `sample_bytes`."""
     with path.open("rb") as file:
         start = file.read(sample_bytes) + file.readline(_HEAD_CHARACTERS)
-        start += file.read(1) if len(start) % 2 and file.peek().startswith(b"\0") else b""  # UTF-16's line end
     if start.startswith(_WORKBOOKS):
         yield _first_table(path)
         return
-    # Tables are not prose, so the first encoding that fits is a better bet than the one that reads best.
+    start += b"\0" * (len(start) % 2)  # a line of UTF-16 ends one byte later
     fitting = from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    encoding = min((match.encoding for match in fitting), key=_ENCODINGS.index, default="latin_1")
+    if not fitting:
+        raise InputError(_UNKNOWN_FORMAT)
+    # Not best(), which judges text as prose and takes the UTF-8 of "µm" or "ΔF508" for cp1252.
+    encoding = min((match.encoding for match in fitting), key=_ENCODINGS.index)
     with path.open(encoding=encoding, errors="replace") as stream:
         head = _head(stream)
         if re.search("[\0-\x08]|\n\x1a\n", "".join(head[:2])):  # the second is in HDF5 and PNG
-            raise InputError("is not in a format that clusternet reads. Export it as a CSV table with x and y.")
+            raise InputError(_UNKNOWN_FORMAT)
         yield Text(head, stream, path.stat().st_size // (2 if encoding == "utf_16" else 1))
 
 

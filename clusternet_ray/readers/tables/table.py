@@ -47,7 +47,7 @@ class Table:
     headers: tuple[str, ...]
     load: Loader
     dialect: Dialect
-    pixel_size: tuple[float, float] | None = None  # nm, along x and y
+    pixel_size: tuple[float, ...] | None = None  # nm, along x, y and perhaps z
     missing_side_file: str | None = None  # why a pixel size that the format promises is not there
     channel_labels: Mapping[str, str] = field(default_factory=dict)  # by channel number
     sample_column: str | None = None  # where the format itself holds many samples

@@ -35,6 +35,7 @@ _UNIT_SPELLINGS = {
     "px": "px|pix|pixels?",
 }
 _BRACKETED = re.compile(r"(.*?)[\[({]\s*(?:in )?(.*?)\s*[\])}]")
+_CAMERA_COUNTS = re.compile(r"[\[(]\s*adu\s*[\])]", re.IGNORECASE)
 _SUFFIXED = re.compile(rf"(.+?)(?:in)?({'|'.join(_UNIT_SPELLINGS[unit] for unit in ('nm', 'um', 'px'))})")
 
 
@@ -53,6 +54,8 @@ class Dialect:
 
 PLAIN = Dialect("")
 PICASSO = Dialect("Picasso", ("x:", "y:", "lpx", "lpy"), unit="px", z_unit="nm")
+SMAP = Dialect("SMAP", ("x:nm", "locprec:nm"), spellings={"psf_width": "psfx+psfy psfx"})
+_VUTARA_SPELLINGS = {"frame": "imageid", "channel": "probe visprobe"}  # its "frame" starts again in each cycle
 _THUNDERSTORM_WIDTHS = {"psf_width": "sigma sigma1+sigma2"}
 DIALECTS = (
     Dialect(
@@ -62,9 +65,12 @@ DIALECTS = (
         spellings={axis: f"{axis}wc {axis}c" for axis in AXES} | {"channel": "channelname"},
         rejected_channel="z rejected",
     ),
-    Dialect("Bruker Vutara", ("probe", "valid"), unit="nm", spellings={"frame": "imageid"}, valid_column="valid"),
-    Dialect("Bruker Vutara", ("probe", "psfx"), unit="nm", spellings={"frame": "imageid"}),
+    *(
+        Dialect("Bruker Vutara", marks, unit="nm", spellings=_VUTARA_SPELLINGS, valid_column="valid")
+        for marks in (("probe", "valid"), ("probe", "psfx"), ("imageid", "photoncount"))
+    ),
     PICASSO,
+    SMAP,
     Dialect("Zeiss Elyra", ("positionx", "firstframe")),
     Dialect("ONI CODI", ("frameindex", "channelindex")),
     *(
@@ -100,7 +106,12 @@ def is_variance(key: str) -> bool:
     return key.startswith("variance")
 
 
-_SPELLED = {key for spellings in SPELLINGS.values() for key in re.split("[ +]", spellings)}
+_SPELLED = {
+    key
+    for vocabulary in (SPELLINGS, *(dialect.spellings for dialect in DIALECTS))
+    for spellings in vocabulary.values()
+    for key in re.split("[ +]", spellings)
+}
 
 
 @lru_cache(maxsize=256)
@@ -113,6 +124,8 @@ def dialect_of(headers: tuple[str, ...]) -> Dialect:
 @lru_cache(maxsize=1024)
 def columns_for(quantity: str, headers: tuple[str, ...], dialect: Dialect) -> tuple[str, ...]:
     """The header of a quantity in the vocabulary: one, one per axis, or none."""
+    if quantity == "photons":  # ThunderSTORM can give its intensity in camera counts instead
+        headers = tuple(header for header in headers if not _CAMERA_COUNTS.search(header))
     for spelling in f"{dialect.spellings.get(quantity, '')} {SPELLINGS[quantity]}".split():
         found = [_with_key(key, headers) for key in spelling.split("+")]
         if all(found):
