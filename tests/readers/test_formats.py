@@ -183,12 +183,16 @@ def test_decode_csv_states_its_unit_above_the_header(files, meta, first):
     assert "damaged DECODE header" in files.problem(files.text(content.replace("}", "")))
 
 
-def test_smap_widths_are_found_and_joined_acquisitions_reported(files):
+def test_smap_widths_are_found_and_joined_acquisitions_not_pooled_unasked(files):
     loc = {"xnm": [1.0, 3], "ynm": [2.0, 4], "PSFxnm": [99.0, 300], "PSFxpix": [1.0, 3], "filenumber": [1.0, 2]}
     scipy.io.savemat(files.path("two_sml.mat"), {"saveloc": {"loc": loc}})
     reading = files.reading(files.path("two_sml.mat"), filters=("psf_width=75..200",))
     assert reading.samples[0].points.tolist() == [[1, 2]]
-    assert "joins 2 acquisitions" in reading.notes[0]
+    assert "joins several acquisitions" in files.problem(files.path("two_sml.mat"))
+    assert len(files.samples(files.path("two_sml.mat"), split_by="filenumber")) == 2
+    assert len(files.points(files.path("two_sml.mat"), filters=("filenumber=1..2",))) == 2
+    scipy.io.savemat(files.path("colours_sml.mat"), {"saveloc": {"loc": loc | {"channel": [1.0, 2]}}})
+    assert files.sample(files.path("colours_sml.mat"), channels="all").channel_names == ("1", "2")
 
 
 def test_particles_are_found_by_field_name_and_take_a_given_unit(files):

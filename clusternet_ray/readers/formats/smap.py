@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.tables.table import Table, array_loader, check_size
@@ -24,7 +23,4 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
 def smap_table(arrays: Mapping[str, Any]) -> Table:
     check_size(max((array.size for array in arrays.values()), default=0))
     columns: dict[str, Any] = {"xnm": [], "ynm": []} | {name: array for name, array in arrays.items() if array.size}
-    # SMAP saves all the files that are open in it as one, though they may show different cells.
-    files = len(np.unique(columns.get("filenumber", ())))
-    notes = (f"joins {files} acquisitions, which --split-by filenumber keeps apart",) if files > 1 else ()
-    return Table(SMAP.name, tuple(columns), array_loader(columns.__getitem__), SMAP, notes=notes)
+    return Table(SMAP.name, tuple(columns), array_loader(columns.__getitem__), SMAP)

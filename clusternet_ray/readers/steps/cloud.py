@@ -79,6 +79,9 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     if chosen.frame:
         sieve.keep(np.isfinite(numbers[chosen.frame]), "without a frame number")
 
+    if chosen.acquisition:
+        _refuse_pooling(chosen.acquisition, numbers[chosen.acquisition][sieve.kept], choice.codes[sieve.kept])
+
     points = np.empty((np.count_nonzero(sieve.kept), len(axes)))
     kept: np.ndarray | slice = slice(None) if len(points) == rows else sieve.kept
     for axis, header in enumerate(axes):
@@ -90,6 +93,15 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     if chosen.frame and len(points):
         _merge_blinks(cloud, numbers[chosen.frame][kept].astype(np.float64))
     return cloud
+
+
+def _refuse_pooling(column: str, acquisitions: np.ndarray, channels: np.ndarray) -> None:
+    """One acquisition for each channel is one sample. More could be different cells laid over each other."""
+    if any(np.ptp(acquisitions[channels == channel]) > 0 for channel in np.unique(channels)):
+        raise InputError(
+            f"joins several acquisitions. Make a sample of each with --split-by {column}, "
+            f"or name those that belong together, like --filter {column}=1..2."
+        )
 
 
 def _emptied(parts: Categories, kept: np.ndarray, background: str | None) -> list[str]:

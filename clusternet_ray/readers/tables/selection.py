@@ -23,13 +23,14 @@ class Selection:
     split: str | None
     frame: str | None
     valid: str | None
+    acquisition: str | None  # unless the options already say what to do with it
     ranges: tuple[Range, ...]
     notes: tuple[str, ...]
 
     @property
     def numbers(self) -> list[str]:
         filtered = (header for rule in self.ranges for header in rule.headers)
-        return list(dict.fromkeys(filter(None, (*self.axes, self.frame, self.valid, *filtered))))
+        return list(dict.fromkeys(filter(None, (*self.axes, self.frame, self.valid, self.acquisition, *filtered))))
 
 
 def has_coordinates(headers: tuple[str, ...], options: ReadOptions) -> bool:
@@ -89,4 +90,7 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
 
     valid = column_named(dialect.valid_column, headers) if dialect.valid_column else None
     channel, split = column("channel_column", "channel"), column("split_by", None)
-    return Selection(axes, channel, split, frame, valid, tuple(ranges), tuple(notes))
+    acquisition = column_named(dialect.acquisition_column, headers) if dialect.acquisition_column else None
+    if acquisition in (split, *(header for rule in ranges for header in rule.headers)):
+        acquisition = None
+    return Selection(axes, channel, split, frame, valid, acquisition, tuple(ranges), tuple(notes))

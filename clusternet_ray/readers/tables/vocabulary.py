@@ -50,11 +50,14 @@ class Dialect:
     spellings: Mapping[str, str] = field(default_factory=dict, hash=False)  # tried before the common ones
     valid_column: str | None = None  # only rows with 1 here are localizations
     rejected_channel: str | None = None  # failed fits, which the program lists as a channel
+    acquisition_column: str | None = None  # where the program saves all that is open in it as one file
 
 
 PLAIN = Dialect("")
 PICASSO = Dialect("Picasso", ("x:", "y:", "lpx", "lpy"), unit="px", z_unit="nm")
-SMAP = Dialect("SMAP", ("x:nm", "locprec:nm"), spellings={"psf_width": "psfx+psfy psfx"})
+SMAP = Dialect(
+    "SMAP", ("x:nm", "locprec:nm"), spellings={"psf_width": "psfx+psfy psfx"}, acquisition_column="filenumber"
+)
 _VUTARA_SPELLINGS = {"frame": "imageid", "channel": "probe visprobe"}  # its "frame" starts again in each cycle
 _THUNDERSTORM_WIDTHS = {"psf_width": "sigma sigma1+sigma2"}
 DIALECTS = (
