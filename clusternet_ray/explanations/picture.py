@@ -62,8 +62,8 @@ def draw_explanation(
         "The subgraph, enlarged"
         if close_up
         else f"{shortened(sample.name)}\npredicted: {shortened(str(explanation.predicted), 24)} "
-        f"(p = {explanation.probability:.2f})\nFid+ {subgraph.fidelity_plus:+.2f}, Fid− {subgraph.fidelity_minus:+.2f} "
-        f"(random: {subgraph.random_fidelity_plus:+.2f}, {subgraph.random_fidelity_minus:+.2f})"
+        f"(p = {explanation.probability:.2f})\nFid+ {subgraph.fidelity_plus:+.2f}, Fid− {subgraph.fidelity_minus:+.2f}"
+        f"\nrandom clusters: {subgraph.random_fidelity_plus:+.2f}, {subgraph.random_fidelity_minus:+.2f}"
     )
 
 

@@ -55,7 +55,7 @@ def explain_examples(
         classifier, image = findings.classifiers[fold], f"example-{len(examples) + 1:02}.png"
         explanation = explain_sample(classifier, sample, budget=budget)
         with styled():
-            figure = Figure(figsize=(3.7, 3.9))
+            figure = Figure(figsize=(3.7, 4.0))
             draw_explanation(figure.add_subplot(), classifier, sample, explanation)
         gallery.add(image, add_footnote(figure, "", study.simulated))
         trial = nested.chosen[fold].number

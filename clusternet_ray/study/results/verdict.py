@@ -77,7 +77,7 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
         own = summary["best_trial_scores"]
         lines.append(
             f"Of {summary['trials']['complete']} complete trials, validation prefers trial {summary['best_trial']}. "
-            f"Its own test AUROC, {own['test_auroc'] or 0:.3f}, profits from being chosen: publish the headline."
+            f"Its mean test AUROC, {own['test_auroc'] or 0:.3f}, can profit from being chosen: publish the headline."
         )
     return lines
 
