@@ -1,5 +1,6 @@
 # A sweep as a RayJob, for KubeRay 1.6 or newer: kubectl apply -f scripts/kuberay-job.yaml
 # Supply an image with clusternet-ray installed, and a ReadWriteMany volume claim that holds the data.
+# Ray's head asks cloud metadata addresses where it runs, unless the image has ~/ray_bootstrap_config.yaml holding {}.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

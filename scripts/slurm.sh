@@ -34,7 +34,8 @@ HOME=$head_home RAY_TMPDIR=$head_home ray start --head --node-ip-address "$head_
     "${node[@]}" &
 if ((SLURM_JOB_NUM_NODES > 1)); then
     others=$((SLURM_JOB_NUM_NODES - 1))
-    srun --nodes "$others" --ntasks "$others" --exclude "$SLURMD_NODENAME" \
+    # Some versions of srun do not inherit the job's CPUs per task.
+    srun --nodes "$others" --ntasks "$others" --cpus-per-task "$SLURM_CPUS_PER_TASK" --exclude "$SLURMD_NODENAME" \
         ray start --address "$head_ip:$port" "${node[@]}" &
 fi
 

@@ -6,10 +6,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-import psutil
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.study.chatter import chatter_to_log
@@ -47,10 +45,14 @@ def ui(study: Path | str, port: int | None = None) -> Iterator[str]:
         yield runs_page(store.server, runs.experiment)
         return
     port, log = _free_port(port), record.folder / "ui.log"
-    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--backend-store-uri", store.uri, "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (record.folder / ARTIFACTS).as_uri()]
+    command = [sys.executable, "-m", "uvicorn", "clusternet_ray.study.tracking.server:app"]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_TRACKING")}
+    environment |= {  # what `mlflow server` would pass on
+        "_MLFLOW_SERVER_FILE_STORE": store.uri,
+        "_MLFLOW_SERVER_REGISTRY_STORE": store.uri,
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": (record.folder / ARTIFACTS).as_uri(),
+    }
     with log.open("w") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
     try:
@@ -61,9 +63,6 @@ def ui(study: Path | str, port: int | None = None) -> Iterator[str]:
             time.sleep(0.1)
         yield runs_page(f"http://{HOST}:{port}", runs.experiment)
     finally:
-        with suppress(psutil.NoSuchProcess):
-            for child in psutil.Process(server.pid).children(recursive=True):
-                child.terminate()
         server.terminate()
         server.wait()
 

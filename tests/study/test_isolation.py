@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import requests
 from processes import CLUSTERNET, Background, wait_for
 
 UNSHARE = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
@@ -34,10 +35,15 @@ def test_the_printed_link_opens_a_table_of_scores_sorted_by_validation(grid, bro
         browser.open(re.search(r"http\S+", ui.log.read_text())[0])
         wait_for(lambda: "trial 3: k=10" in browser.evaluate("document.body.innerText"))
         page = browser.evaluate("document.body.innerText")
+        panel = browser.evaluate("localStorage.getItem('mlflow.assistant.panelOpen_v1')")
+        assistant = requests.get(
+            f"{browser.evaluate('location.origin')}/ajax-api/3.0/mlflow/assistant/config", timeout=60
+        )
         browser.open("about:blank")
         browser.call("Emulation.clearDeviceMetricsOverride")
         ui.family()
         ui.process.terminate()
         wait_for(lambda: not ui.family(), "the server to end")
+    assert (panel or "false", assistant.status_code) == ("false", 404)
     assert "Sort: val_auroc" in page
     assert all(text in page for text in ("test_balanced_accuracy", "trial 1: k=6", "trial 3: k=10"))

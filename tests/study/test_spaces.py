@@ -67,6 +67,20 @@ def test_tpe_learns_from_the_trials_of_earlier_sweeps():
     assert sorted(map(merit, (trial.values for trial in later)))[2] > 0.9
 
 
+@pytest.mark.filterwarnings("error")
+def test_pruning_waits_for_four_trials_with_scores():
+    proposer = Proposer(load_space({"k": list(range(3, 12)), "prune": True}).fitted(AUTOMATIC), [], seed=0)
+    for number in range(4):
+        proposer.tell(Trial(None, number, proposer.propose(), "failed"))
+    pruned = []
+    for number, auroc in enumerate((0.9, 0.8, 0.7, 0.6, 0.5), 4):
+        folds = [{"val": {"auroc": auroc, "loss": 1, "classified": 1}}] * 2
+        trial = Trial(None, number, proposer.propose(), "complete", folds=folds)
+        pruned.append(proposer.should_prune(trial))
+        proposer.tell(trial)
+    assert pruned == [False] * 4 + [True]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_values_mean_what_their_writer_meant(tmp_path, encoding):
     text = "# µm\r\nlearning_rate: 1e-3\r\nk: [012, 12.0, auto / 2]\r\nspacing: No\r\n"

@@ -26,12 +26,15 @@ WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHO
 def ray_session(resources: Resources) -> Iterator[bool]:
     """Yields whether Ray is embedded."""
     import ray
+    from ray._private import ray_constants
 
     if ray.is_initialized():
         yield False
         return
     address = resources.address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
+        # The caller may have imported Ray before this package set the variable, and `uv run` would upload the data.
+        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if address == "local":
             _start_embedded(resources, stack)
         else:
@@ -72,7 +75,7 @@ def _start_embedded(resources: Resources, stack: ExitStack) -> None:
         patch.object(node.Node, "start_monitor"),
         patch.object(node.Node, "start_log_monitor"),
         patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()),
-        _own_sigterm_handler(),
+        own_handler(signal.SIGTERM),  # Ray's prints a native stack trace
     ):
         ray.init(
             address="local",
@@ -100,7 +103,7 @@ def _join(address: str, resources: Resources, stack: ExitStack) -> None:
         if address != "auto":  # Ray itself would keep trying for many minutes
             head = urlsplit(f"//{address}")
             socket.create_connection((head.hostname, head.port or 0), CONNECT_SECONDS).close()
-        with _own_sigterm_handler():
+        with own_handler(signal.SIGTERM):
             ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
@@ -111,12 +114,14 @@ def _join(address: str, resources: Resources, stack: ExitStack) -> None:
 
 
 @contextmanager
-def _own_sigterm_handler() -> Iterator[None]:
-    """Ray installs one that prints a native stack trace."""
-    before = signal.getsignal(signal.SIGTERM)
-    yield
-    with suppress(ValueError):  # only the main thread handles signals
-        signal.signal(signal.SIGTERM, before)
+def own_handler(number: signal.Signals) -> Iterator[None]:
+    """Put back a signal's handler that Ray replaces."""
+    before = signal.getsignal(number)
+    try:
+        yield
+    finally:
+        with suppress(ValueError, TypeError):  # only the main thread may, and only a handler that Python installed
+            signal.signal(number, before)
 
 
 def _shut_down() -> None:

@@ -1,10 +1,14 @@
 """Run a function over the cluster with Ray Data."""
 
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from clusternet_ray.errors import InputError
+
+RETRIES = 2  # of a task whose worker dies; Ray Data's own number is infinite
 
 
 def spread(
@@ -20,9 +24,13 @@ def spread(
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.verbose_progress = False
     rows = [{"number": number, "job": pickle.dumps((function, job))} for number, job in enumerate(jobs)]
-    with ray.data.DataContext.current(context):
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # nothing else limits the retries
+    with ray.data.DataContext.current(context), _naming_deaths():
         dataset = ray.data.from_items(rows, override_num_blocks=min(len(rows), 16 * workers)).map(
-            _run, num_cpus=int(reserve_cpus), compute=ray.data.TaskPoolStrategy(size=workers)
+            _run,
+            num_cpus=int(reserve_cpus),
+            compute=ray.data.TaskPoolStrategy(size=min(workers, len(rows))),
+            max_retries=RETRIES,
         )
         batches: Any = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
         for batch in batches:
@@ -30,6 +38,18 @@ def spread(
                 if isinstance(result := pickle.loads(row["result"]), OSError):
                     raise result
                 yield row["number"], result
+
+
+@contextmanager
+def _naming_deaths() -> Iterator[None]:
+    from ray import exceptions
+
+    try:
+        yield
+    except (exceptions.WorkerCrashedError, exceptions.OutOfMemoryError, exceptions.NodeDiedError) as error:
+        raise InputError(
+            "A worker died repeatedly while preparing the data, most likely from lack of memory. Lower --cpus."
+        ) from error
 
 
 def _run(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,21 @@
 """Run a schedule's jobs with Ray Tune. The study keeps its own record, so each sweep starts a fresh Tuner."""
 
 import os
+import signal
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 from unittest.mock import patch
 
 from ray import tune
+from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.search import Searcher
 
 from clusternet_ray.study.compute.jobs import Job, Outcome
+from clusternet_ray.study.compute.runtime import own_handler
 from clusternet_ray.study.compute.schedule import Schedule
 from clusternet_ray.study.compute.worker import Assignment, Worker
 
@@ -78,6 +82,17 @@ class WhenUnderWay(tune.Callback):
             action()
 
 
+class TidyController(TuneController):
+    """After Ctrl-C, Tune's own leaves its workers training, and holding the CPUs of a notebook's Ray."""
+
+    def step(self) -> None:
+        try:
+            super().step()
+        except KeyboardInterrupt:
+            self._actor_manager.cleanup()
+            raise
+
+
 def run_schedule(schedule: Schedule, deadline: float, meanwhile: Callable[[], None]) -> None:
     """`meanwhile` is called once the first jobs are running, when the driver has time to spare."""
     searcher, allocation = JobSearcher(schedule, deadline), schedule.allocation
@@ -88,7 +103,12 @@ def run_schedule(schedule: Schedule, deadline: float, meanwhile: Callable[[], No
         "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots),
         "RAY_AIR_NEW_OUTPUT": "0",
     }
-    with patch.dict(os.environ, environment), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with (
+        patch.dict(os.environ, environment),
+        patch("ray.tune.tune.TuneController", TidyController),
+        own_handler(signal.SIGUSR1) if hasattr(signal, "SIGUSR1") else nullcontext(),
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+    ):
         tune.run(
             Worker,
             search_alg=searcher,

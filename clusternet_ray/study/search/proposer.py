@@ -25,14 +25,15 @@ class Proposer:
     """Proposes each configuration once, the study's unfinished ones first."""
 
     def __init__(self, space: Space, earlier: Sequence[Trial], seed: int) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.space = space
         sampler_seed = int(np.random.default_rng([seed, len(earlier)]).integers(2**32))
         self._tpe = optuna.samplers.TPESampler(seed=sampler_seed, constant_liar=True)
         self._random = optuna.samplers.RandomSampler(sampler_seed)
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=PRUNE_STARTUP)
+        # Failures are told as complete, so only `n_min_trials` counts the trials that have a score.
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=PRUNE_STARTUP, n_min_trials=PRUNE_STARTUP)
         self._optuna = optuna.create_study(direction="maximize", sampler=self._tpe, pruner=pruner)
         self._asked: dict[str, optuna.Trial] = {}
+        self._reported: set[int] = set()  # Optuna takes a step's score once
         self._tried = {fingerprint(trial.values) for trial in earlier}
 
         if space.search == "tpe":
@@ -71,7 +72,9 @@ class Proposer:
 
     def should_prune(self, trial: Trial) -> bool:
         asked = self._asked[fingerprint(trial.values)]
-        asked.report(_objective(trial, slice(PRUNE_AFTER)), PRUNE_AFTER)
+        if asked.number not in self._reported:
+            self._reported.add(asked.number)
+            asked.report(_objective(trial, slice(PRUNE_AFTER)), PRUNE_AFTER)
         return asked.should_prune()
 
     def tell(self, trial: Trial) -> None:

@@ -50,12 +50,13 @@ class Runs:
         metrics = [Metric(name, value, ended, step) for name, value, step in run_metrics(study, trial)]
         params = [Param(name, str(value)) for name, value in (trial.values | {"seed": study.seed}).items()]
         tags = [RunTag(name, value) for name, value in run_tags(study, trial).items()]
+        # The client's `log_batch` would credit the caller's active model, and its `set_terminated` prints links.
+        store = client._tracking_client.store
         for first in range(0, len(metrics), BATCH_METRICS):
-            client.log_batch(run, metrics[first : first + BATCH_METRICS], params, tags, synchronous=True)
+            store.log_batch(run, metrics[first : first + BATCH_METRICS], params, tags)
         for name, text in run_files(study, trial).items():
             client.log_text(run, text, name)
-        # `set_terminated` would also print links.
-        client._tracking_client.store.update_run_info(run, _status(trial), ended, None)
+        store.update_run_info(run, _status(trial), ended, None)
         self._runs[trial.number] = run, f"{STATUS[trial.state]} {ended}"
 
     def describe(self, summary: Mapping[str, Any]) -> None:
