@@ -55,7 +55,7 @@ def _start_embedded(resources: Resources, stack: ExitStack) -> None:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every listener on loopback
         "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # how long the agents outlive a killed driver
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # how long Ray waits for a head that has gone
         "RAY_enable_metrics_collection": "false",
         **WORKER_ENVIRONMENT,
     }
