@@ -17,6 +17,7 @@ from clusternet_ray.models.hcf import CONVOLUTIONS
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.training.recipe import Recipe
+from clusternet_ray.training.steps import Stepper
 
 ORIGAMI = list(simulate_origami(7, seed=2))
 EVERY_MODEL = [{"model": "invariant"}, {"model": "lcf"}, *({"model": "hcf", "convolution": c} for c in CONVOLUTIONS)]
@@ -81,6 +82,15 @@ def test_locnet_equals_stock_pyg_in_outputs_and_gradients():
     assert_same_gradients(list(ours.parameters()), found, list(theirs.parameters()), expected)
 
 
+def test_locnet_in_chunks_has_the_gradients_of_its_own_outputs(monkeypatch):
+    network, graphs, _ = untrained(ORIGAMI[:2], model="lcf")
+    monkeypatch.setattr(locnet, "CHUNK_POINTS", 200)
+    batch, weights = whole_batch(network.train(), graphs), list(network.parameters())
+    recomputed = network(batch)
+    monkeypatch.setattr(locnet, "checkpoint", lambda function, *parts, use_reentrant: function(*parts))
+    assert_same_gradients(weights, recomputed, weights, network(batch))
+
+
 def test_locnet_in_chunks_holds_less_and_predicts_the_same(monkeypatch):
     network, graphs, _ = untrained(ORIGAMI, model="lcf")
 
@@ -104,6 +114,17 @@ def test_padding_changes_neither_outputs_nor_gradients_nor_statistics(model):
     torch.testing.assert_close(found, expected)
     assert_same_gradients(list(padded.parameters()), found, list(plain.parameters()), expected)
     torch.testing.assert_close(padded.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("model", ["hcf", "invariant"])
+def test_a_padded_step_never_reads_a_value_back_from_its_device(model):
+    """A CUDA graph could not replay that. The meta device has no values, and so fails wherever one is asked for."""
+    network, graphs, recipe = untrained(ORIGAMI, model=model)
+    packed = network.float().to("meta").train().pack(graphs)
+    stepper, rows = Stepper(network, packed, recipe.training), packed.rows(np.arange(7))
+    draws, numbers = torch.empty(14, dtype=torch.long, device="meta"), torch.empty(10, device="meta")
+    stepper._step(draws, numbers, tuple(count + 9 for count in rows), padded=True)
+    assert stepper.optimizer.moments.is_meta
 
 
 def test_training_rotates_about_z_and_never_mirrors():

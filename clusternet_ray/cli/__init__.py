@@ -1,5 +1,7 @@
 """The `clusternet` program: parsing and printing. Heavy imports happen inside the commands."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -43,6 +45,9 @@ def clusternet(
 
 
 def main() -> None:
+    # The libraries bring a million objects that are never garbage, and each full collection visits them all.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Exiting by exception lets Ray and the MLflow UI shut down.
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as under nohup

@@ -11,6 +11,8 @@ from clusternet_ray.graphs.graphset import starts_of
 
 Tables = Mapping[str, tuple[np.ndarray, Mapping[str, np.ndarray]]]  # name: (rows per graph, columns)
 
+CPU_NODES, CPU_EDGES, GPU_ROWS = 2_000, 12_000, 500_000  # per batch outside training
+
 # glibc hands freed memory back and faults it in again for the next batch, until it has once seen a block this large.
 np.empty(32_000_000, np.uint8)
 
@@ -61,6 +63,7 @@ class Packed:
             return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
 
         self.device = torch.device(device)
+        self.cpu_rows = CPU_EDGES if "edges" in tables else CPU_NODES
         self.sizes = np.stack([sizes for sizes, _ in tables.values()], axis=1)  # (graphs, tables), nodes first
         self._starts = {name: move(starts_of(sizes)) for name, (sizes, _) in tables.items()}
         self._columns = {name: {k: move(v) for k, v in columns.items()} for name, (_, columns) in tables.items()}
@@ -92,7 +95,7 @@ class Packed:
 
     def batches(self, graphs: np.ndarray) -> Iterator[Batch]:
         """These graphs in order, in batches that suit the device's memory."""
-        budget = 2_000 if self.device.type == "cpu" else 500_000
+        budget = self.cpu_rows if self.device.type == "cpu" else GPU_ROWS
         load = self.sizes[graphs].sum(axis=1).cumsum() // budget
         for part in np.split(graphs, np.flatnonzero(np.diff(load)) + 1) if len(graphs) else ():
             yield self.gather(torch.from_numpy(part).to(self.device), self.rows(part))

@@ -10,8 +10,10 @@ from torch_geometric.nn import MLP, GINConv, PointNetConv, TransformerConv
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.graphs.features import DENSITY
 from clusternet_ray.models.batches import Batch, Tables
-from clusternet_ray.models.network import Embedding, Network, segment_max
-from clusternet_ray.models.point_transformer import Edges, PointTransformer
+from clusternet_ray.models.edges import Edges
+from clusternet_ray.models.network import Embedding, Network
+from clusternet_ray.models.point_transformer import PointTransformer
+from clusternet_ray.models.segments import segment_max
 
 DENSITY_QUANTILE = 0.99  # a few nearly flat clusters would otherwise squash every other density to zero
 
@@ -74,7 +76,8 @@ class ClusterNet(Network):
         nodes, valid = batch["nodes"], batch["edges"].valid
         source, target = batch["edges"].link("ends", nodes).T.contiguous()
         offsets = batch.rotated("edges", "offsets")
-        edges = Edges(source, target, offsets, None if valid is None else valid.to(offsets.dtype) / valid.sum())
+        shares = None if valid is None else valid.to(offsets.dtype) / valid.sum()
+        edges = Edges(len(nodes.graph), source, target, offsets, shares)
         x = inputs = self.encoder(batch)
         for layer in self.layers:
             x = layer(x, edges) if isinstance(layer, PointTransformer) else _stock(layer, x, edges, batch)

@@ -11,7 +11,8 @@ from clusternet_ray.graphs.features import is_magnitude
 from clusternet_ray.graphs.spacing import SPACING_NAMES
 from clusternet_ray.models.batches import Batch, Tables
 from clusternet_ray.models.frames import edge_features, harmonic_orders, node_geometry
-from clusternet_ray.models.network import Embedding, Network, segment_max, segment_sum
+from clusternet_ray.models.network import Embedding, Network
+from clusternet_ray.models.segments import segment_max, segment_sum
 from clusternet_ray.samples import Layout
 from clusternet_ray.settings import setting
 

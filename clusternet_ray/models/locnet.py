@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from clusternet_ray.models.batches import Batch
-from clusternet_ray.models.network import segment_max, segment_sum
-from clusternet_ray.models.point_transformer import Edges, PointTransformer
+from clusternet_ray.models.edges import Edges
+from clusternet_ray.models.point_transformer import PointTransformer
+from clusternet_ray.models.segments import segment_max, segment_sum
 
 WIDTHS = (16, 32, 64)
 HIDDEN = 64
@@ -61,7 +62,8 @@ class LocNet(nn.Module):
             places = torch.cat([(rows - first)[:, None], neighbours[:, level]], dim=1)
             target, slot = (places >= 0).nonzero().T.contiguous()
             source = first[target] + places[target, slot]
-            x = block(x, Edges(source, target, positions.index_select(0, target) - positions.index_select(0, source)))
+            offsets = positions.index_select(0, target) - positions.index_select(0, source)
+            x = block(x, Edges(len(x), source, target, offsets))
             if level == len(self.downs):
                 break
             x = _instance_norm(self.downs[level](x), cluster, counts).relu()

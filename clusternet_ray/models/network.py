@@ -12,7 +12,6 @@ from clusternet_ray.models.batches import Batch, Packed, Tables
 from clusternet_ray.samples import Layout
 
 PIECE_NODES = 30_000
-MAXIMUM_MODE = 2  # of torch.embedding_bag
 
 
 class Embedding(NamedTuple):
@@ -87,22 +86,3 @@ class Architecture(Protocol):
     def with_points(self) -> bool: ...
 
     def build(self, layout: Layout, classes: int) -> Network: ...
-
-
-def segment_sum(values: Tensor, segment: Tensor, count: int) -> Tensor:
-    """Sum (rows, channels) values into (count, channels)."""
-    return values.new_zeros(count, values.shape[1]).index_add_(0, segment, values)
-
-
-def segment_max(values: Tensor, segment: Tensor, count: int) -> Tensor:
-    """The (count, channels) maxima of (rows, channels) values sorted by segment; zero for an empty one."""
-    return segment_argmax(values, segment, count)[0]
-
-
-def segment_argmax(values: Tensor, segment: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """As `segment_max`, with the row of each maximum."""
-    rows = torch.arange(len(values), device=values.device)
-    starts = torch.searchsorted(segment, torch.arange(count, device=values.device))
-    # An embedding bag remembers where each maximum was, so its gradient is far cheaper than scatter_reduce's.
-    maxima, _, _, winners = torch.embedding_bag(values, rows, starts, False, MAXIMUM_MODE)
-    return maxima, winners

@@ -28,7 +28,7 @@ class FlatAdam:
     def step(self, loss: Tensor, rates: Tensor) -> None:
         """`rates` is this step's row of `step_rates`, a tensor so that a CUDA graph can replay the step."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        gradient = torch.cat([gradient.reshape(-1) for gradient in gradients])
+        gradient = torch.cat([gradient.flatten() for gradient in gradients])
         shrink, step_size, correction = rates
         if self.training.optimizer == "adam":
             gradient.add_(self.weights, alpha=self.training.weight_decay)

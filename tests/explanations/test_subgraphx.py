@@ -14,7 +14,7 @@ from clusternet_ray.explanations.subgraphx.game import Game, OutOfWork
 from clusternet_ray.explanations.subgraphx.sampling import ORDERINGS, Orderings
 from clusternet_ray.explanations.subgraphx.topology import Topology
 from clusternet_ray.models import MODELS, Embedding, Network
-from clusternet_ray.models.network import segment_sum
+from clusternet_ray.models.segments import segment_sum
 from clusternet_ray.samples import Sample
 
 

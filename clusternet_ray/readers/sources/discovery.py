@@ -6,7 +6,6 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +74,7 @@ def _from_manifest(path: Path) -> tuple[list[Source], list[str]]:
     except Exception as error:
         return [], [describe_failure(path, error)]
     if all(source.label is None for source in sources):
-        sources = [replace(source, label=_glance(source.path).label) for source in sources]
+        sources = [source._replace(label=_glance(source.path).label) for source in sources]
     return sources, problems
 
 
@@ -160,8 +159,5 @@ def _named(sources: Sequence[Source]) -> list[Source]:
                 if uses[names[place]] > 1:
                     path = source.path.relative_to(root)
                     names[place] = (path if keep_extension else path.with_suffix("")).as_posix()
-    named = (
-        Source(source.path, name, source.label, source.group, source.reserved, source.folder)
-        for source, name in zip(sources, names, strict=True)
-    )
+    named = (source._replace(name=name) for source, name in zip(sources, names, strict=True))
     return sorted(named, key=lambda source: source.name)

@@ -1,11 +1,10 @@
 """A file to read, and what its folder or manifest says about it."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     path: Path  # absolute
     name: str  # unique in its dataset
     label: str | None = None
