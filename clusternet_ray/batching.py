@@ -1,15 +1,21 @@
 """Cutting a long list of files or samples into pieces of work, and sharing those out among processes."""
 
+import os
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
+
+from clusternet_ray.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 BATCH_ITEMS = 500
 BATCH_BYTES = 8_000_000
+PARALLEL_BATCHES = 6  # below this, starting worker processes costs more than it saves
 MAX_WORKERS = 8  # each holds its own libraries, and the caller could not keep up with more
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 
@@ -27,12 +33,16 @@ def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int]) -> list[li
     return batches
 
 
+def map_batches(function: Callable[[T], R], batches: Sequence[T]) -> Iterator[R]:
+    return in_workers(function, batches) if len(batches) >= PARALLEL_BATCHES else map(function, batches)
+
+
 def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
     """`map` in worker processes, which stay only a few jobs ahead of the caller, so that results do not pile up."""
     from joblib.externals import loky  # slow to import, and small inputs never come here
 
     workers = min(loky.cpu_count(), MAX_WORKERS)
-    pool = loky.ProcessPoolExecutor(workers, env=ONE_THREAD)
+    pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=ONE_THREAD)
     pending: deque[Future[R]] = deque()
     try:
         for job in jobs:
@@ -41,5 +51,18 @@ def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except loky.BrokenProcessPool as error:
+        raise InputError("A worker died, most likely from lack of memory. Give fewer files at a time.") from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _end_with(parent: int) -> None:
+    """A worker would otherwise wait for ever once its parent has been killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

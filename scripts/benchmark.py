@@ -8,7 +8,7 @@ Without names, everything but `gpu` and the benchmarks that take more than a few
 import argparse
 from functools import partial
 
-from benchmarks import commands, in_process, scaling
+from benchmarks import api, commands, in_process, scaling
 
 USUAL = {
     "graphs": in_process.graphs,
@@ -23,6 +23,8 @@ ON_REQUEST = {
     "gpu": in_process.gpu,
     "sweep-large": partial(commands.sweep, 22_047),
     "sweep-small": partial(commands.sweep, 245),
+    "large": commands.large,
+    "api": api.calls,
     "others": commands.others,
     "growth": scaling.growth,
     "trials": scaling.trials,

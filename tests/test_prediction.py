@@ -42,13 +42,13 @@ def test_an_answer_depends_on_neither_name_nor_company_nor_row_order(fitted, mod
     assert list(alone.probabilities.values()) == pytest.approx(fitted.predict_proba([sample])[0].tolist())
 
 
-def test_worker_processes_give_the_same_table(model, tmp_path, monkeypatch):
+def test_worker_processes_give_the_same_results(model, tmp_path, monkeypatch):
     cn.write_samples(NEW, tmp_path / "all")
     cn.predict(model, tmp_path / "all", tmp_path / "out.csv")
-    alone = rows(tmp_path / "out.csv")
+    alone, inspected = rows(tmp_path / "out.csv"), cn.inspect(tmp_path / "all")
     monkeypatch.setattr(batching, "BATCH_ITEMS", 2)
     cn.predict(model, tmp_path / "all", tmp_path / "out.csv")
-    assert rows(tmp_path / "out.csv") == alone
+    assert (rows(tmp_path / "out.csv"), cn.inspect(tmp_path / "all")) == (alone, inspected)
 
 
 def test_every_file_gets_a_row_and_trouble_gets_a_note(model, tmp_path):
@@ -171,6 +171,11 @@ def test_workers_stay_only_a_few_jobs_ahead():
     results = batching.in_workers(abs, jobs)
     assert [next(results), next(results)] == [0, 1]
     assert next(jobs) <= 3 * batching.MAX_WORKERS + 2
+
+
+def test_a_worker_that_dies_gives_a_message():
+    with pytest.raises(cn.InputError, match="worker died"):
+        list(batching.in_workers(os._exit, [1]))
 
 
 def test_samples_in_memory_are_inspected_like_their_files(tmp_path):

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from clusternet_ray.batching import in_batches, in_workers
+from clusternet_ray.batching import in_batches, map_batches
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import GraphSet, GraphSettings, build_graphs
 from clusternet_ray.prediction.familiarity import measure
@@ -14,8 +14,6 @@ from clusternet_ray.progress import Progress
 from clusternet_ray.readers import ReadOptions, conform
 from clusternet_ray.readers.inputs import Input, Missing, input_bytes, read_entries
 from clusternet_ray.samples import Layout, Sample
-
-PARALLEL_BATCHES = 6  # below this, starting worker processes costs more than it saves
 
 
 @dataclass(slots=True)
@@ -48,8 +46,7 @@ def prepare(
 ) -> Iterator[Prepared]:
     """Batch by batch, so that memory does not grow with the number of inputs."""
     batches = in_batches(enumerate(inputs), lambda numbered: input_bytes(numbered[1]) * settings.views)
-    spread = in_workers if len(batches) >= PARALLEL_BATCHES else map
-    for part in spread(partial(_prepare_batch, options, layout, settings, seed), batches):
+    for part in map_batches(partial(_prepare_batch, options, layout, settings, seed), batches):
         for note in part.notes:
             progress.say(note)
         yield part

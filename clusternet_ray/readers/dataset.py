@@ -1,11 +1,16 @@
-"""All of DATA, read in this process."""
+"""All of DATA, read into memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 
+from clusternet_ray.batching import in_batches, map_batches
 from clusternet_ray.readers.agreement import common_layout, settle_groups
-from clusternet_ray.readers.inputs import Data, find_inputs, read_input
+from clusternet_ray.readers.inputs import Data, Input, find_inputs, input_bytes, read_input
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.reading import DEFAULTS
+from clusternet_ray.readers.reading import DEFAULTS, Reading
+from clusternet_ray.readers.sources.source import Source
 from clusternet_ray.samples import Layout, Sample
 
 
@@ -34,7 +39,8 @@ def read_mixed(data: Data, options: ReadOptions) -> Dataset:
     """As `read_dataset`, without asking the samples to share a layout."""
     inputs, problems = find_inputs(data, options)
     dataset = Dataset(problems=problems)
-    readings = [read_input(item, options) for item in inputs]
+    batches = in_batches(inputs, input_bytes) if inputs and isinstance(inputs[0], Source) else [list(inputs)]
+    readings = list(chain.from_iterable(map_batches(partial(_read_batch, options), batches)))
     groups = settle_groups(inputs, [len(reading.samples) for reading in readings], options)
     for reading, group in zip(readings, groups, strict=True):
         dataset.samples += [s if s.group == group else replace(s, group=group) for s in reading.samples]
@@ -43,3 +49,7 @@ def read_mixed(data: Data, options: ReadOptions) -> Dataset:
         dataset.problems += filter(None, [reading.problem])
         dataset.formats |= {sample.name: reading.format for sample in reading.samples}
     return dataset
+
+
+def _read_batch(options: ReadOptions, inputs: Sequence[Input]) -> list[Reading]:
+    return [read_input(item, options) for item in inputs]

@@ -74,6 +74,23 @@ def startup() -> None:
             print(f"{words[0]}: {min(run(*CLUSTERNET, *words).seconds for _ in range(3)):.2f} s", flush=True)
 
 
+def large() -> None:
+    """The commands that follow a sweep, on many samples. Their time does not depend on the epochs."""
+    with scratch() as folder:
+        (folder / "short.yaml").write_text("epochs: 1\n")
+        command, study = origami_study(folder, 22_047, folder / "short.yaml"), folder / "study"
+        run(*command)
+        print("resume, 22,047 origami:", run(*command))
+        for words in (
+            ["inspect", folder / "data"],
+            ["export", study, "--out", folder / "model"],
+            ["predict", folder / "model", folder / "data", "--out", folder / "p.csv"],
+            ["report", study],
+            ["umap", folder / "model", folder / "data", "--out", folder / "maps"],
+        ):
+            print(f"{words[0]}:", run(*CLUSTERNET, *words), flush=True)
+
+
 def others() -> None:
     """Inputs of other kinds: uneven DBSCAN graphs, and one whole field of a million localizations."""
     with scratch() as folder:

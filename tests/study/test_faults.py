@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -16,13 +17,16 @@ from clusternet_ray.study.status import trials
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 
 
-def interrupt(sweep, number):
+def interrupt(sweep, number, patient=True):
     sweep.family()
     if number == signal.SIGINT:  # a terminal sends it to the whole group
         os.killpg(sweep.process.pid, number)
     else:
         sweep.process.send_signal(number)
     assert sweep.finish() != 0
+    for agent in () if patient else sweep.titled("Agent"):  # after SIGKILL, Ray's two take a minute
+        with suppress(psutil.NoSuchProcess):
+            agent.kill()
     wait_for(lambda: not sweep.family(), "its processes to end")
     assert "Traceback" not in sweep.log.read_text()
 
@@ -33,7 +37,7 @@ def test_the_driver_is_stopped_while_preparing_and_while_training(grid, tmp_path
     for number in SIGNALS:
         with Background(command, tmp_path / "log") as sweep:
             sweep.until(lambda: sweep.titled("ray::_StatsActor"))
-            interrupt(sweep, number)
+            interrupt(sweep, number, patient=number != signal.SIGKILL)
     for number in SIGNALS:
         with Background([*command, "--cpus", 1], tmp_path / "log") as sweep:
             sweep.until(lambda: len(fold_files(study)) > len(saved))  # noqa: B023

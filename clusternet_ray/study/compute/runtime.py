@@ -18,9 +18,6 @@ from clusternet_ray.study.compute.resources import Resources
 CONNECT_SECONDS = 5
 OBJECT_STORE_BYTES = 1_000_000_000  # data goes through the study folder, so Ray's 30% of memory would lie idle
 
-# glibc hands large blocks back after each training step and faults them in again on the next, at a fifth of its cost.
-WORKER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-
 
 @contextmanager
 def ray_session(resources: Resources) -> Iterator[bool]:
@@ -57,7 +54,6 @@ def _start_embedded(resources: Resources, stack: ExitStack) -> None:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # how long Ray waits for a head that has gone
         "RAY_enable_metrics_collection": "false",
-        **WORKER_ENVIRONMENT,
     }
     tokens = AuthenticationTokenLoader.instance()
     stack.callback(tokens.reset_cache)
