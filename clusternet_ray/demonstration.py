@@ -11,7 +11,7 @@ from clusternet_ray.storage import claim_folder
 from clusternet_ray.study.export import export
 from clusternet_ray.study.sweep import sweep
 
-SPACE = {"extends": "quick", "k": ["auto", "auto/2"]}
+SPACE = {"extends": "quick", "width": [48, 24]}
 
 
 def demo(out: Path | str = "demo", progress: Progress | None = None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Single steps of the pipeline, on one core or one GPU, with data in memory."""
 
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -116,6 +117,8 @@ def gpu(plain_epochs: int = 2) -> None:
     ours = cross_validate(samples, paper | {"epochs": plain_epochs}, 0, "cuda").seconds
     compare(f"Five folds of the paper's recipe, {plain_epochs} epochs, set-up included", ours, plain)
     for name, values in (("The paper's recipe, 100 epochs", paper), ("quick", shipped_values("quick", samples))):
+        gc.collect()
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         found = cross_validate(samples, values, 0, "cuda")
         memory = torch.cuda.max_memory_reserved() / 1e6

@@ -1,5 +1,6 @@
 """The Ray Tune trainable. It is reused from job to job, since starting one costs seconds of imports."""
 
+import gc
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,4 +31,7 @@ class Worker(tune.Trainable):
         # A trial without a share of a GPU can see them all the same, and must leave them alone.
         device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
         outcome = run_job(assignment.folder, assignment.study_id, assignment.job, device, assignment.seconds)
+        if device == "cuda":  # torch caches memory by stream and each job has new ones, on a GPU that others share
+            gc.collect()
+            torch.cuda.empty_cache()
         return {"outcome": outcome, "done": True}
