@@ -1,12 +1,13 @@
 """Cutting a long list of files or samples into pieces of work, and sharing those out among processes."""
 
+import multiprocessing
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from clusternet_ray.errors import InputError
 
@@ -15,7 +16,6 @@ R = TypeVar("R")
 
 BATCH_ITEMS = 500
 BATCH_BYTES = 8_000_000
-PARALLEL_BATCHES = 6  # below this, starting worker processes costs more than it saves
 MAX_WORKERS = 8  # each holds its own libraries, and the caller could not keep up with more
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 
@@ -33,21 +33,20 @@ def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int]) -> list[li
     return batches
 
 
-def map_batches(function: Callable[[T], R], batches: Sequence[T]) -> Iterator[R]:
-    return in_workers(function, batches) if len(batches) >= PARALLEL_BATCHES else map(function, batches)
-
-
 def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
     """`map` in worker processes, which stay only a few jobs ahead of the caller, so that results do not pile up."""
     from joblib.externals import loky  # slow to import, and small inputs never come here
 
     workers = min(loky.cpu_count(), MAX_WORKERS)
-    pool = loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=ONE_THREAD)
+    if workers == 1 or multiprocessing.current_process().daemon:  # such a process may start no others
+        yield from map(function, jobs)
+        return
+    pool = worker_pool(workers)
     pending: deque[Future[R]] = deque()
     try:
         for job in jobs:
             pending.append(pool.submit(function, job))
-            if len(pending) > 3 * workers:
+            if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -55,6 +54,13 @@ def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
         raise InputError("A worker died, most likely from lack of memory. Give fewer files at a time.") from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def worker_pool(workers: int) -> Any:
+    """Unlike the standard library's, loky's processes need no main guard in the caller's script."""
+    from joblib.externals import loky
+
+    return loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=ONE_THREAD)
 
 
 def _end_with(parent: int) -> None:

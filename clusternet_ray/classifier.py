@@ -86,6 +86,12 @@ class Classifier:
         write_json(folder / DESCRIPTION, description)
 
     @classmethod
+    def of(cls, model: "Classifier | Path | str") -> "Classifier":
+        if not isinstance(model, Classifier | str | os.PathLike):
+            raise InputError(f"The model comes first, as a Classifier or its folder, not a {type(model).__name__}.")
+        return model if isinstance(model, Classifier) else cls.load(model)
+
+    @classmethod
     def load(cls, folder: Path | str) -> Self:
         """Reads numbers and text only, so a model from anyone is safe to load."""
         folder = Path(folder)

@@ -1,5 +1,6 @@
 """A scikit-learn classifier for point clouds. It trains in this process, without Ray."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -9,11 +10,13 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from clusternet_ray.batching import in_batches
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.graphs import build_graphs
-from clusternet_ray.prediction.familiarity import familiar_ranges, measure
+from clusternet_ray.prediction.familiarity import familiar_ranges, measure, unfamiliar_notes
 from clusternet_ray.readers import as_samples, common_layout
+from clusternet_ray.readers.inputs import input_bytes
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.training.automatic import automatic_values
 from clusternet_ray.training.checks import training_problems
@@ -80,7 +83,10 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Sequence[Any]) -> np.ndarray:
         """All classes are equally likely for a sample without clusters."""
         check_is_fitted(self)
-        return self.classifier_.probabilities(self.classifier_.graphs(as_samples(X)))
+        model, samples = self.classifier_, as_samples(X)
+        if odd := [(n, note) for n, note in enumerate(unfamiliar_notes(model.familiar, measure(samples))) if note]:
+            warnings.warn(f"{len(odd)} of X are unfamiliar. X[{odd[0][0]}] is {odd[0][1]}", stacklevel=2)
+        return np.concatenate([model.probabilities(model.graphs(batch)) for batch in in_batches(samples, input_bytes)])
 
     def predict(self, X: Sequence[Any]) -> np.ndarray:
         best = predicted_classes(self.predict_proba(X))

@@ -10,6 +10,7 @@ import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.phrases import listed
+from clusternet_ray.progress import Progress
 from clusternet_ray.readers import Data, ReadOptions
 from clusternet_ray.readers.agreement import common_layout
 from clusternet_ray.readers.dataset import Dataset, read_dataset, read_mixed
@@ -17,12 +18,14 @@ from clusternet_ray.readers.options import ALL_CHANNELS
 from clusternet_ray.readers.steps.channels import advice_to_choose
 from clusternet_ray.samples import Sample
 from clusternet_ray.training.automatic import automatic_values
-from clusternet_ray.training.checks import training_problems
+from clusternet_ray.training.checks import naming_problems, scale_notes, training_problems
 from clusternet_ray.training.copies import find_copies
 from clusternet_ray.training.splits import DEFAULT_FOLDS, number_blocks
 
 
-def inspect(data: Data, *, reading: ReadOptions | None = None, sheet: Path | str | None = None) -> dict[str, Any]:
+def inspect(
+    data: Data, *, reading: ReadOptions | None = None, sheet: Path | str | None = None, progress: Progress | None = None
+) -> dict[str, Any]:
     """Describe every sample and list every problem, without starting Ray.
 
     `problems` stop any use of the data, and `training_problems` only a sweep.
@@ -30,23 +33,23 @@ def inspect(data: Data, *, reading: ReadOptions | None = None, sheet: Path | str
     Args:
         sheet: A PNG file to draw some samples of each class into, with the clusters that `quick` would use.
     """
-    dataset = _read(data, reading or ReadOptions())
+    dataset = _read(data, reading or ReadOptions(), progress or Progress())
     samples = dataset.samples
     copies = find_copies(samples)
     blocks = number_blocks([sample.group for sample in samples], copies)
     reserved = np.array([sample.reserved for sample in samples], bool)
     if sheet is not None and samples:
         _draw(samples, Path(sheet))
-    return _summarise(dataset) | {
-        "training_problems": training_problems(samples, copies, blocks, reserved, DEFAULT_FOLDS)
-    }
+    dataset.notes += scale_notes(samples)
+    obstacles = naming_problems(samples) + training_problems(samples, copies, blocks, reserved, DEFAULT_FOLDS)
+    return _summarise(dataset) | {"training_problems": dataset.doubts + obstacles}
 
 
-def _read(data: Data, options: ReadOptions) -> Dataset:
+def _read(data: Data, options: ReadOptions, progress: Progress) -> Dataset:
     """As `read_dataset`, but where no channel is chosen, files are read whole and the need to choose is a note."""
     if options.channels:
-        return read_dataset(data, options)
-    dataset = read_mixed(data, replace(options, channels=ALL_CHANNELS))
+        return read_dataset(data, options, progress)
+    dataset = read_mixed(data, replace(options, channels=ALL_CHANNELS), progress)
     holders = defaultdict(list)
     for sample in dataset.samples:
         holders[sample.channel_names].append(sample.name)

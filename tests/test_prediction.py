@@ -1,8 +1,10 @@
 import json
+import multiprocessing
 import os
 import shutil
 from dataclasses import replace
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -170,9 +172,15 @@ def test_workers_stay_only_a_few_jobs_ahead():
     jobs = iter(range(1000))
     results = batching.in_workers(abs, jobs)
     assert [next(results), next(results)] == [0, 1]
-    assert next(jobs) <= 3 * batching.MAX_WORKERS + 2
+    assert next(jobs) <= 2 * batching.MAX_WORKERS + 2
 
 
+def test_a_process_that_may_start_no_workers_does_the_work_itself(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert list(batching.in_workers(lambda _: os.getpid(), "ab")) == [os.getpid()] * 2
+
+
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="one CPU gets no workers")
 def test_a_worker_that_dies_gives_a_message():
     with pytest.raises(cn.InputError, match="worker died"):
         list(batching.in_workers(os._exit, [1]))
@@ -183,3 +191,48 @@ def test_samples_in_memory_are_inspected_like_their_files(tmp_path):
     in_memory, in_files = cn.inspect(NEW), cn.inspect(tmp_path / "data")
     for key in ("localizations", "classes", "units", "training_problems"):
         assert in_memory[key] == in_files[key]
+    assert "Several samples are named" in cn.inspect(NEW + NEW[:1])["training_problems"][0]
+
+
+def cohort(folder, header, cells):
+    """Twelve patients of two cells each. `cells(patient, cell)` fills the columns after the label."""
+    cn.write_samples([replace(s, name=str(n)) for n, s in enumerate(cn.simulate_origami(24))], folder)
+    lines = [f"{n}.parquet,{'ab'[n // 12]},{cells(*divmod(n, 2))}" for n in range(24)]
+    (folder / "manifest.csv").write_text("\n".join([f"file,label,{header}", *lines]), encoding="utf-8")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "doubt"),
+    [
+        ("Pateint", lambda patient, cell: f"P{patient}", "'Pateint' looks like patients"),
+        ("Group,Patient", lambda patient, cell: f"{(patient + cell) % 6},P{patient}", "would divide a 'Patient'"),
+        ("Patient code", lambda patient, cell: f"P{patient}", None),
+        ("Group,Patient,Slide", lambda patient, cell: f"{patient % 6},P{patient},{cell}", None),
+        ("Patient,Case", lambda patient, cell: f"P{patient},{patient < 6}", None),
+        ("Cell,Sex,Note", lambda patient, cell: f"{patient}.{cell},{'fm'[patient % 2]},", None),
+    ],
+)
+def test_patients_that_would_be_divided_stop_a_sweep_but_no_prediction(model, tmp_path, header, cells, doubt):
+    data = cohort(tmp_path / "data", header, cells)
+    assert len(cn.inspect(data)["training_problems"]) == bool(doubt)
+    assert cn.inspect(data, reading=cn.ReadOptions(independent=True))["training_problems"] == []
+    if doubt:
+        assert len(cn.predict(model, data)) == 24
+        with pytest.raises(cn.InputError, match=doubt):
+            cn.sweep(data, tmp_path / "study")
+
+
+@pytest.mark.parametrize("spellings", [("P1", "P01"), ("Léa", "Lea")])
+def test_one_patient_spelled_in_two_ways_is_refused(tmp_path, spellings):
+    data = cohort(tmp_path, "group", lambda patient, cell: spellings[cell] if patient == 0 else f"Q{patient}")
+    assert "look like one name" in cn.inspect(data)["problems"][0]
+
+
+def test_a_file_in_the_wrong_unit_is_named_and_does_not_become_familiar():
+    samples = list(cn.simulate_origami(35))
+    samples[3] = wrong = replace(samples[3], points=samples[3].points / 1000)
+    assert f"{wrong.name!r}: over 100 times" in cn.inspect(samples)["notes"][0]
+    estimator = cn.ClusterNetClassifier({"epochs": 1, "views": 1}, networks=1).fit(samples, [s.label for s in samples])
+    with pytest.warns(UserWarning, match=r"1 of X are unfamiliar. X\[3\] is far outside"):
+        estimator.predict(samples)

@@ -132,6 +132,16 @@ def test_a_useless_clustering_is_refused_on_the_training_samples_alone(values, a
         next(fit_folds(replace(task, graphs=graphs), [fold]))
 
 
+@pytest.mark.parametrize("noise", [1, 30])
+def test_one_dense_spot_among_noise_is_a_clustering_to_learn_from(noise):
+    random = np.random.default_rng(0)
+    clouds = [np.vstack([random.normal(0, 15, (200, 2)), random.uniform(200, 3000, (noise, 2))]) for _ in ORIGAMI]
+    samples = [replace(sample, points=points) for sample, points in zip(ORIGAMI, clouds, strict=True)]
+    task, folds = make_task(samples, {"clustering": "dbscan", "eps": 30, "epochs": 1}, seed=0)
+    assert (task.graphs.sizes == 1).all()
+    assert np.isfinite(next(fit_folds(task, folds[:1]))[1].test).all()
+
+
 def test_divergence_is_an_error_and_no_score():
     with pytest.raises(InputError, match="NaN"):
         cross_validate(ORIGAMI, {"learning_rate": 1e20, "epochs": 3}, seed=0)

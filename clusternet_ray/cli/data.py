@@ -9,6 +9,7 @@ import typer
 
 from clusternet_ray.cli.options import Data, suggest_next, with_reading_options
 from clusternet_ray.errors import PROBLEMS_SHOWN, InputError, raise_problems
+from clusternet_ray.phrases import counted
 from clusternet_ray.readers.options import ReadOptions
 
 
@@ -60,10 +61,9 @@ def inspect(
 
 def _print_summary(found: dict[str, Any]) -> None:
     counts = sorted(sample["localizations"] for sample in found["samples"])
-    print(
-        f"{len(counts):,} {'simulated ' * found['simulated']}samples of {counts[0]:,} to {counts[-1]:,} localizations "
-        f"(median {statistics.median(counts):,.0f})"
-    )
+    sizes = f"{counts[0]:,} to {counts[-1]:,} localizations (median {statistics.median(counts):,.0f})"
+    samples = counted(len(counts), "simulated " * found["simulated"] + "sample")
+    print(f"{samples} of {sizes if len(counts) > 1 else counted(counts[0], 'localization')}")
     for key in ("formats", "units", "dimensions", "channels", "classes", "groups_per_class", "groups"):
         if entries := [f"{name} ({count:,})" for name, count in found[key].items()]:
             more = f", and {len(entries) - PROBLEMS_SHOWN:,} more" if len(entries) > PROBLEMS_SHOWN else ""

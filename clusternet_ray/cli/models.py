@@ -53,6 +53,8 @@ def explain(
     given: dict[str, Any] = {name: value for name, value in (("size", size), ("budget", budget)) if value is not None}
     found = explain(model, data, out, reading=reading, network=network, **given)
     print(f"Wrote {out / 'explanations.csv'}, with a picture for each sample beside it.")
+    if cautions := sum(bool(e.note) for e in found if e.subgraph is not None):
+        print(f"Explanations with a caution: {cautions:,}. See the column `note`.")
     _require_all([(e.sample, e.note) for e in found if e.subgraph is None], len(found), "explained")
 
 

@@ -1,6 +1,7 @@
 """Commands about studies: demo, sweep, trials, ui, report and export."""
 
 import threading
+import time
 import webbrowser
 from collections.abc import Mapping
 from pathlib import Path
@@ -97,7 +98,8 @@ def ui(
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
         if not Study.open(study).search.tracking_uri:
             print("Press Ctrl-C to stop.")
-            threading.Event().wait()
+            while True:  # once polars is loaded, Ctrl-C no longer ends a wait for a lock
+                time.sleep(60)
 
 
 def report(study: StudyFolder) -> None:

@@ -135,7 +135,7 @@ def _warnings(explanation: Explanation, subgraph: Subgraph) -> list[str]:
         f"clusters are its best case for {explanation.predicted} and not the reason for the model's answer": (
             explanation.network_predicted != explanation.predicted
         ),
-        "the subgraph is the whole graph, so it singles nothing out": everything,
+        "the subgraph is the whole graph, so it singles nothing out (lower --size)": everything,
         "the budget is small for so large a graph, so the choice is partly chance (raise --budget)": subgraph.starved,
         "removing these clusters hardly lowers the probability, so the prediction does not depend on them": (
             0 <= subgraph.fidelity_plus < SLIGHT_FIDELITY

@@ -43,7 +43,7 @@ def explain(
     Args:
         reading: Options for these files. The model's quality steps apply as well.
     """
-    classifier = model if isinstance(model, Classifier) else Classifier.load(model)
+    classifier = Classifier.of(model)
     check_request(classifier, size, network, budget)
     out, progress = Path(out).absolute(), progress or Progress()
     options = classifier.reading.for_new_data(reading or ReadOptions())

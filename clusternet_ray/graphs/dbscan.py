@@ -42,7 +42,9 @@ class Dbscan:
     def check_result(self, training: GraphSet) -> None:
         if not training.sizes.any():
             raise InputError(f"eps = {self.eps:g} leaves no training sample with a cluster. Is it in the data's unit?")
-        if training.sizes.max() == 1 and self.eps > (radius := np.median(training.features[:, GYRATION]) ** 0.5):
+        radius = np.median(training.features[:, GYRATION]) ** 0.5
+        is_whole_sample = np.median(np.abs(training.centres)) < 1e-6 * radius  # its centre is then the sample's
+        if (training.sizes == 1).all() and is_whole_sample and self.eps > radius:
             raise InputError(
                 f"eps = {self.eps:g} merges every sample into one cluster, since their radius is about {radius:.3g}. "
                 "Give eps in the data's unit."

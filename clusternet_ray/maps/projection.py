@@ -9,9 +9,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from joblib.externals.loky import ProcessPoolExecutor
 
-from clusternet_ray.batching import ONE_THREAD
+from clusternet_ray.batching import worker_pool
 
 NEIGHBOURS, MINIMUM_DISTANCE = 20, 0.5
 FEWEST_POINTS = 4
@@ -21,7 +20,7 @@ SMALL_MAP = 2_000  # points, up to which the longer optimisation costs little
 @contextmanager
 def projecting(feature_sets: Sequence[np.ndarray], seed: int) -> Iterator[Callable[[], list[np.ndarray]]]:
     """Start the work, and yield a function that waits for each set's (points, 2) coordinates."""
-    worker = ProcessPoolExecutor(1, env=ONE_THREAD)
+    worker = worker_pool(1)
     job = worker.submit(_project_all, feature_sets, seed)
     try:
         yield job.result

@@ -36,7 +36,7 @@ class Edges:
     @cached_property
     def unbias(self) -> Tensor | float:
         """n / (n - 1), which batch norm's running variance is corrected by."""
-        return 1 / (1 - (1 / max(len(self.source), 2) if self.shares is None else self.shares[0].clamp(max=0.5)))
+        return 1 / (1 - (1 / len(self.source) if self.shares is None else self.shares[0].clamp(max=0.5)))
 
     @cached_property
     def by_target(self) -> Segments:

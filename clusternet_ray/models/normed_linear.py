@@ -72,6 +72,7 @@ def take(tape: Tape, count: int) -> Tape:
 
 def _observe(norm: Norm, mean: Tensor, variance: Tensor, edges: Edges) -> Tensor:
     """Update the running statistics, and give the batch's inverse standard deviation."""
-    norm.running_mean.lerp_(mean, norm.momentum)
-    norm.running_var.lerp_(variance * edges.unbias, norm.momentum)
+    if edges.source.shape[0] > 1:
+        norm.running_mean.lerp_(mean, norm.momentum)
+        norm.running_var.lerp_(variance * edges.unbias, norm.momentum)
     return variance.add_(norm.eps).rsqrt_()

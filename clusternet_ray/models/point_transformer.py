@@ -53,6 +53,7 @@ class PointTransformer(nn.Module):
         totals = edges.by_target.sum(weights).clamp_(min=0.5)  # only padding nodes have less than one
         weighted = values.index_select(0, source).add_(delta).mul_(weights)
         if self.takes_maximum:
+            assert edges.shares is None  # a padding node would have no winner
             output, winners = edges.by_target.max(weighted)
             tape.append(winners)
         else:

@@ -40,7 +40,7 @@ def predict(
         reading: Options for these files. The model's quality steps apply as well.
         views: Clusterings to average per sample, if not as many as in training. Fewer are faster and less accurate.
     """
-    classifier = model if isinstance(model, Classifier) else Classifier.load(model)
+    classifier = Classifier.of(model)
     if out is not None:
         _refuse_foreign_file(Path(out))
     if views is not None:

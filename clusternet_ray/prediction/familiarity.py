@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from clusternet_ray.samples import Sample
+from clusternet_ray.training.checks import out_of_scale
 
 FAR = 2.0  # a sample this many times beyond the training samples' range is marked
 
@@ -17,8 +18,9 @@ def measure(samples: Sequence[Sample]) -> dict[str, np.ndarray]:
 
 
 def familiar_ranges(measures: Mapping[str, np.ndarray]) -> dict[str, list[float]]:
-    """What a model remembers of its training samples."""
-    return {name: [float(values.min()), float(values.max())] for name, values in measures.items()}
+    """What a model remembers of its training samples. One file in the wrong unit must not make all others familiar."""
+    usual = {name: values[~out_of_scale(values)] for name, values in measures.items()}
+    return {name: [float(values.min()), float(values.max())] for name, values in usual.items()}
 
 
 def unfamiliar_notes(ranges: Mapping[str, Sequence[float]], measures: Mapping[str, np.ndarray]) -> list[str]:

@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from clusternet_ray.batching import in_batches, map_batches
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import GraphSet, GraphSettings, build_graphs
 from clusternet_ray.prediction.familiarity import measure
 from clusternet_ray.progress import Progress
 from clusternet_ray.readers import ReadOptions, conform
-from clusternet_ray.readers.inputs import Input, Missing, input_bytes, read_entries
+from clusternet_ray.readers.inputs import Input, Missing, map_inputs, read_entries
 from clusternet_ray.samples import Layout, Sample
 
 
@@ -45,8 +44,7 @@ def prepare(
     progress: Progress,
 ) -> Iterator[Prepared]:
     """Batch by batch, so that memory does not grow with the number of inputs."""
-    batches = in_batches(enumerate(inputs), lambda numbered: input_bytes(numbered[1]) * settings.views)
-    for part in map_batches(partial(_prepare_batch, options, layout, settings, seed), batches):
+    for part in map_inputs(partial(_prepare_batch, options, layout, settings, seed), inputs, settings.views):
         for note in part.notes:
             progress.say(note)
         yield part

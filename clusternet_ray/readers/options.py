@@ -68,7 +68,7 @@ class ReadOptions:
     split_by: str | None = _option(None, "Make one sample per value of this column, such as a pick or cell number.")
     background: str | None = _option(None, "The value of the --split-by column that belongs to no sample.")
     tile: float | None = _option(None, "Cut each file into squares of this side, in nm or else the data's own unit.")
-    independent: bool = _option(False, "Let samples from one file or subfolder fall into different folds.")
+    independent: bool = _option(False, "Infer no groups from files, subfolders or a manifest's other columns.")
     filters: tuple[str, ...] = _option((), "Keep rows in a range, like 'photons<=30000' or 'psf_width=75..200'.")
     min_localizations: int = _option(0, "Leave out samples with fewer localizations than this.")
     merge_blinks: bool = _option(

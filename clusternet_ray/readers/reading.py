@@ -77,7 +77,7 @@ def as_samples(data: Any, options: ReadOptions = DEFAULTS) -> list[Sample]:
 def _read_table(table: Table, source: Source, options: ReadOptions) -> Reading:
     cloud = read_cloud(table, options)
     if not len(cloud.points) and not options.min_localizations:
-        if cloud.notes:
+        if any("left out" in note for note in cloud.notes):
             raise InputError(f"has no localizations left ({'; '.join(cloud.notes)}). Check the file and the options.")
         raise InputError("holds no localizations. Remove it, or leave such files out with --min-localizations 1.")
     reading = Reading(format=table.format, notes=[f"{source.name}: {note}" for note in cloud.notes])

@@ -10,8 +10,6 @@ from clusternet_ray.settings import Value
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.study.record.trial import varied_settings
 
-BASELINES = {"count": "localization count", "cluster_features": "cluster features"}
-
 
 class GroupRow(NamedTuple):
     """A group of several classes has a row for each, and no prediction of its own."""

@@ -141,8 +141,9 @@ def _statistics(findings: Findings, text: Methods) -> list[str]:
         f"variance was multiplied by {CROSS_VALIDATION_VARIANCE:g} because the folds share training data.",
         "The reserved set was scored with the ensemble of the best configuration's networks."
         * bool(summary["reserved"]),
-        "Two logistic regressions served as baselines on the same folds: one on the localization count, and one that "
+        "Logistic regressions served as baselines on the same folds: one on the localization count, and one that "
         "added percentiles of the cluster features.",
+        "A third saw only the root-mean-square radius of each sample." * ("radius" in summary["baselines"]),
         f"The permutation test shuffled labels {test['permutations']} times {test['shuffled']} against the fixed test "
         "predictions, with its spread widened likewise; it repeated neither the training nor the search.",
     ]

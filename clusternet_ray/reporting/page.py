@@ -18,7 +18,7 @@ from clusternet_ray.reporting.atlas import publish_maps, typical_samples
 from clusternet_ray.reporting.examples import explain_examples
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.gallery import Gallery
-from clusternet_ray.reporting.listings import BASELINES, GroupRow, class_rows, group_rows, leaderboard
+from clusternet_ray.reporting.listings import GroupRow, class_rows, group_rows, leaderboard
 from clusternet_ray.reporting.map_sources import from_study
 from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.reliance import measure_reliance, reliance_figure, write_reliance
@@ -73,7 +73,6 @@ def report(study: Path | str, *, progress: Progress | None = None) -> Path:
         summary=findings.summary,
         verdict=verdict(findings.summary),
         unit=AXIS_UNITS[record.layout.unit],
-        baselines=BASELINES,
         classes=class_rows(findings),
         leaderboard=leaderboard(findings),
         atlas=atlas,

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_curve
 
 from clusternet_ray.plotting.style import AXIS_UNITS, BLUE, GREY, INK, VERMILION, class_colours, shortened, styled
 from clusternet_ray.reporting.findings import Findings
-from clusternet_ray.reporting.listings import BASELINES
 from clusternet_ray.stats.scores import METRICS, reliability
+from clusternet_ray.study.results.verdict import BASELINES
 
 METRIC_NAMES = {"auroc": "AUROC", "balanced_accuracy": "Balanced accuracy"}
 NAMED_CURVES = 8
@@ -26,7 +26,7 @@ def verdict_figure(findings: Findings) -> Figure:
     for name, key in (("Network: per group", "per_group"), ("Network: reserved set", "reserved")):
         if "auroc" in (summary[key] or {}):
             rows[name] = summary[key], BLUE
-    rows |= {f"Baseline: {words}": (summary["baselines"][key], "#777777") for key, words in BASELINES.items()}
+    rows |= {f"Baseline: {BASELINES[key]}": (own, "#777777") for key, own in summary["baselines"].items()}
     figure = Figure(figsize=(9.4, 0.85 + 0.34 * len(rows)))
     chances = (0.5, 1 / len(findings.study.classes))
     for axes, metric, chance in zip(figure.subplots(1, 2, sharey=True), METRICS, chances, strict=True):

@@ -2,13 +2,32 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from clusternet_ray.phrases import counted, listed
 from clusternet_ray.training.copies import Described
 
+OUT_OF_SCALE = 100  # times the median; µm for nm makes a thousand
 FEWEST_FOLDS = 3  # one each for training, validation and testing
+
+
+def out_of_scale(values: np.ndarray) -> np.ndarray:
+    typical = np.quantile(values, 0.5, method="lower")
+    return (values * OUT_OF_SCALE < typical) | (values > typical * OUT_OF_SCALE)
+
+
+def scale_notes(samples: Sequence[Described]) -> list[str]:
+    radii = np.array([sample.radius for sample in samples])
+    odd = [sample.name for sample in compress(samples, out_of_scale(radii) & (radii > 0))] if samples else []
+    return [f"{listed(odd, 5)}: over {OUT_OF_SCALE} times as large or small as most. Is the unit right?"] * bool(odd)
+
+
+def naming_problems(samples: Sequence[Described]) -> list[str]:
+    """A study's tables tell samples apart by name."""
+    twice = [name for name, count in Counter(sample.name for sample in samples).items() if count > 1]
+    return [f"Several samples are named {listed(twice, 5)}. Give each its own name."] * bool(twice)
 
 
 def training_problems(

@@ -6,18 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.commands import origami_study
-from benchmarks.measuring import CLUSTERNET, run, scratch
+from benchmarks.measuring import run, scratch
 
 
 def growth() -> None:
-    for samples, epochs in ((22_047, "auto"), (22_047, 1), (220_000, 1)):
+    for samples in (22_047, 220_000):
         with scratch() as folder:
-            (folder / "space.yaml").write_text(f"epochs: {epochs}\n")
+            (folder / "space.yaml").write_text("epochs: 1\n")
             swept = run(*origami_study(folder, samples, folder / "space.yaml"))
-            accuracy = json.loads((folder / "study" / "summary.json").read_text())["balanced_accuracy"]["value"]
-            print(f"sweep, {samples:,} origami, epochs {epochs}: {swept}, balanced accuracy {accuracy:.3f}", flush=True)
-            if epochs == "auto":
-                print("  its report:", run(*CLUSTERNET, "report", folder / "study"), flush=True)
+            print(f"sweep, {samples:,} origami, one epoch: {swept}", flush=True)
 
 
 def _grid(folder: Path, count: int, epochs: int) -> Path:

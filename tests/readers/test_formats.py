@@ -191,6 +191,8 @@ def test_smap_widths_are_found_and_joined_acquisitions_not_pooled_unasked(files)
     assert "joins several acquisitions" in files.problem(files.path("two_sml.mat"))
     assert len(files.samples(files.path("two_sml.mat"), split_by="filenumber")) == 2
     assert len(files.points(files.path("two_sml.mat"), filters=("filenumber=1..2",))) == 2
+    scipy.io.savemat(files.path("sites_sml.mat"), {"saveloc": {"loc": loc | {"site": [7.0, 8]}}})
+    assert len(files.samples(files.path("sites_sml.mat"), split_by="site")) == 2
     scipy.io.savemat(files.path("colours_sml.mat"), {"saveloc": {"loc": loc | {"channel": [1.0, 2]}}})
     assert files.sample(files.path("colours_sml.mat"), channels="all").channel_names == ("1", "2")
 

@@ -114,7 +114,7 @@ def test_all_of_a_manifests_problems_come_at_once(files):
         "file,label,patient,split\na.csv,x,p1,\nb.csv,X,,\na.csv,x,p1,\ngone.csv,x,p1,\nc.csv,x,p1,test\nd.csv,x,y,,z"
     )
     problems = find_sources(files.text(rows, "list.csv"))[1]
-    causes = ["line 4, lists 'a.csv' again", "'gone.csv'", "'test'", "more values", "no group on line '3'", "'x', 'X'"]
+    causes = ["line 4, lists 'a.csv' again", "'gone.csv'", "'test'", "more values", "no group on line 3", "'x', 'X'"]
     assert [cause in problem for cause, problem in zip(causes, problems, strict=True)] == [True] * 6
 
 

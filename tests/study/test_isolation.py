@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -42,7 +43,8 @@ def test_the_printed_link_opens_a_table_of_scores_sorted_by_validation(grid, bro
         browser.open("about:blank")
         browser.call("Emulation.clearDeviceMetricsOverride")
         ui.family()
-        ui.process.terminate()
+        ui.process.send_signal(signal.SIGINT)
+        assert (ui.finish(), "Traceback" in ui.log.read_text()) == (130, False)
         wait_for(lambda: not ui.family(), "the server to end")
     assert (panel or "false", assistant.status_code) == ("false", 404)
     assert "Sort: val_auroc" in page

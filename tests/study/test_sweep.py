@@ -189,6 +189,13 @@ def test_groups_stay_whole_and_no_sample_goes_unscored(patients):
     assert found["per_group"]["groups"] == found["groups"] == 21
 
 
+def test_the_radius_is_a_baseline_of_its_own(patients):
+    table, baselines = Study.open(patients[0]).samples, patients[1]["baselines"]
+    direct = roc_auc_score(table.labels[~table.reserved], table.radius[~table.reserved])
+    assert baselines["radius"]["auroc"]["value"] == pytest.approx(max(direct, 1 - direct), abs=0.1)
+    assert direct < 0.2
+
+
 def test_the_reserved_set_is_scored_for_the_final_choice_only(patients, tmp_path):
     folder, found = patients
     assert (found["reserved"]["samples"], found["reserved_scored_for"]) == (12, [3])
@@ -237,6 +244,7 @@ def estimate(value, low, high):
 
 
 GOOD, POOR = estimate(0.97, 0.93, 0.99), estimate(0.48, 0.2, 0.95)
+NO_GAIN = estimate(0.01, -0.02, 0.04)
 BLIND = dict.fromkeys(BASELINES, dict.fromkeys(["auroc", "balanced_accuracy", "auroc_gain"], POOR))
 RESERVED = {"samples": 9, "classes": 7, "auroc": GOOD, "balanced_accuracy": GOOD}
 
@@ -248,6 +256,7 @@ RESERVED = {"samples": 9, "classes": 7, "auroc": GOOD, "balanced_accuracy": GOOD
         ({"auroc": POOR}, "did not tell the classes apart, but a simple model"),
         ({"auroc": POOR, "baselines": BLIND}, "compatible with chance"),
         ({"permutation": {"p": 0.06, "shuffled": ""}, "baselines": BLIND}, "compatible with chance"),
+        ({"baselines": BLIND | {"radius": BLIND["radius"] | {"auroc_gain": NO_GAIN}}}, "sees only the sample's radius"),
         ({"reserved": RESERVED | {"auroc": POOR}}, "does not confirm"),
         ({"reserved": RESERVED | {"balanced_accuracy": POOR}}, "with many errors"),
         ({"reserved": RESERVED | {"classes": 2}}, "only 2 of the 7 classes"),

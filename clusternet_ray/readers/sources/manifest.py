@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,18 +13,17 @@ from pathlib import Path
 from clusternet_ray.errors import InputError
 from clusternet_ray.phrases import listed
 from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.sources.grouping import GROUP_UNITS, grouping_doubt, spellings_of
 from clusternet_ray.readers.sources.source import Source
 from clusternet_ray.readers.tables.delimited import Header, Text, open_text, split_cells
 from clusternet_ray.readers.tables.selection import has_coordinates
 from clusternet_ray.readers.tables.vocabulary import column_named
 from clusternet_ray.tables import inert
 
-# Largest first, since a patient's slides must stay together too.
-_GROUP_UNITS = ("group", "patient", "subject", "donor", "case", "animal", "mouse", "slide", "coverslip", "field", "fov")
 _COLUMNS = {
     "file": ("file", "files", "filename", "filepath", "path"),
     "label": ("label", "labels", "class"),
-    "group": tuple(f"{unit}{suffix}" for unit in _GROUP_UNITS for suffix in ("", "s", "id", "no", "nr", "number")),
+    "group": spellings_of(GROUP_UNITS),
     "split": ("split", "splits"),
 }
 _NOT_RESERVED = ("", "train", "training", "val", "validation", "cv")
@@ -47,6 +47,7 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
         rows = list(_rows(text, header))
 
     places, locator = _places(header.names), _Locator(path.parent)
+    doubt = grouping_doubt(header.names, [cells for _, cells in rows], places)
     sources, problems, lines = [], [], dict[Path, int]()
     for line, cells in rows:
         row = {column: _as_typed(cells[place]) if place < len(cells) else "" for column, place in places.items()}
@@ -63,17 +64,19 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
             problem = f"has the split {row['split']!r}. Write 'reserved' for the final test set, or leave it empty."
         else:
             lines[file] = line
-            sources.append(Source(file, "", row.get("label") or None, row.get("group") or None, split == "reserved"))
+            label, group = row.get("label") or None, row.get("group") or None
+            sources.append(Source(file, "", label, group, split == "reserved", doubt=doubt))
             continue
         problems.append(f"{path}, line {line}, {problem}")
 
     if not rows:
         problems.append(f"{path} lists no files. Add a row for each.")
-    ungrouped = [str(lines[source.path]) for source in sources if source.group is None]
+    ungrouped = [lines[source.path] for source in sources if source.group is None]
     if 0 < len(ungrouped) < len(sources):
-        problems.append(f"{path} gives no group on line {listed(ungrouped)}. Give every file a group, or none.")
+        more = f" and {len(ungrouped) - 1:,} more" * (len(ungrouped) > 1)
+        problems.append(f"{path} gives no group on line {ungrouped[0]}{more}. Give every file a group, or none.")
     for column in ("label", "group"):
-        for spellings in _look_alikes([getattr(source, column) for source in sources]):
+        for spellings in _look_alikes([getattr(source, column) for source in sources], column == "group"):
             problems.append(
                 f"{path} has the {column}s {listed(spellings)}, which look like one name. "
                 "Spell them alike, or give them distinct names."
@@ -106,10 +109,12 @@ def _as_typed(cell: str) -> str:
     return unicodedata.normalize("NFC", cell[1:] if cell[1:] and inert(cell[1:]) == cell else cell)
 
 
-def _look_alikes(names: Sequence[str | None]) -> list[list[str]]:
+def _look_alikes(names: Sequence[str | None], pads_numbers: bool) -> list[list[str]]:
+    """Names that differ only in case, spacing, accents or, if `pads_numbers`, the zeros in P01."""
     spellings = defaultdict(list)
     for name in filter(None, dict.fromkeys(names)):
-        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())].append(name)
+        bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold().rstrip(".")
+        spellings[" ".join((re.sub(r"(?<=[^\d.])0+(?=\d)", "", bare) if pads_numbers else bare).split())].append(name)
     return [alike for alike in spellings.values() if len(alike) > 1]
 
 

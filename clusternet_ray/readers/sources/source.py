@@ -11,3 +11,4 @@ class Source(NamedTuple):
     group: str | None = None
     reserved: bool = False
     folder: str | None = None  # a subfolder that names no class, and so most likely a patient or slide
+    doubt: str | None = None  # why its manifest's groups cannot be trusted for training

@@ -80,7 +80,8 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
         sieve.keep(np.isfinite(numbers[chosen.frame]), "without a frame number")
 
     if chosen.acquisition:
-        _refuse_pooling(chosen.acquisition, numbers[chosen.acquisition][sieve.kept], choice.codes[sieve.kept])
+        kinds = _kinds(choice.codes, parts)
+        _refuse_pooling(chosen.acquisition, numbers[chosen.acquisition][sieve.kept], kinds[sieve.kept])
 
     points = np.empty((np.count_nonzero(sieve.kept), len(axes)))
     kept: np.ndarray | slice = slice(None) if len(points) == rows else sieve.kept
@@ -95,9 +96,15 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     return cloud
 
 
-def _refuse_pooling(column: str, acquisitions: np.ndarray, channels: np.ndarray) -> None:
-    """One acquisition for each channel is one sample. More could be different cells laid over each other."""
-    if any(np.ptp(acquisitions[channels == channel]) > 0 for channel in np.unique(channels)):
+def _kinds(channels: np.ndarray, parts: Categories | None) -> np.ndarray:
+    """One number for each pair of a channel and a sample."""
+    return channels + (parts.codes * (channels.max(initial=0) + 2.0) if parts else 0.0)
+
+
+def _refuse_pooling(column: str, acquisitions: np.ndarray, kinds: np.ndarray) -> None:
+    """A sample can have one acquisition for each channel. More could be different cells laid over each other."""
+    _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
+    if (acquisitions != acquisitions[first][kind]).any():
         raise InputError(
             f"joins several acquisitions. Make a sample of each with --split-by {column}, "
             f"or name those that belong together, like --filter {column}=1..2."
@@ -136,8 +143,7 @@ def _within(rule: Range, numbers: dict[str, np.ndarray], units: Units) -> np.nda
 def _merge_blinks(cloud: Cloud, frames: np.ndarray) -> None:
     from clusternet_ray.readers.steps.blinks import MAX_FRAMES_LONG, merge_blinks  # SciPy is slow to import
 
-    kinds = cloud.channels + (cloud.parts.codes * (len(cloud.channel_names) + 1.0) if cloud.parts else 0.0)
-    blinks = merge_blinks(cloud.points, frames, kinds)
+    blinks = merge_blinks(cloud.points, frames, _kinds(cloud.channels, cloud.parts))
     cloud.notes.append(
         f"merged {len(frames) - blinks.too_long:,} rows into {len(blinks.rows):,} blinks, "
         f"and left out {blinks.too_long:,} that lasted more than {MAX_FRAMES_LONG} frames"

@@ -31,7 +31,7 @@ class Units:
         if options.pixel_size and self._pixel and not math.isclose(options.pixel_size, self._pixel[0]):
             self.notes.append(f"gives its own pixel size, {self._pixel[0]:g} nm, which is used instead of --pixel-size")
         if options.unit and options.unit != self._of_x:
-            self.notes.append(f"gives its own unit, {self._of_x}, which is used instead of --unit")
+            self.notes.append(f"states its own unit ({self._of_x}, read as {self.unit}), so --unit does not apply")
 
     def factor(self, header: str, axis: int) -> float:
         """From a column of lengths along this axis to the samples' unit."""

@@ -15,7 +15,7 @@ from clusternet_ray.study.record.intake import FOLDER_GROUPS
 from clusternet_ray.study.record.shards import Intake
 from clusternet_ray.study.record.study import DESCRIPTION, SAMPLES, SampleTable, Study
 from clusternet_ray.tables import write_table
-from clusternet_ray.training.checks import training_problems
+from clusternet_ray.training.checks import naming_problems, scale_notes, training_problems
 from clusternet_ray.training.copies import find_copies
 from clusternet_ray.training.splits import DEFAULT_FOLDS, ROLE_NAMES, assign_roles, number_blocks, reserve
 
@@ -62,7 +62,7 @@ def _design(
     reserved = np.array([entry.reserved for entry in entries])
     if reserved_per_class and not reserved.any():
         reserved = reserve(labels, blocks, reserved_per_class, seed)
-    obstacles = training_problems(entries, copies, blocks, reserved, folds)
+    obstacles = naming_problems(entries) + training_problems(entries, copies, blocks, reserved, folds)
     if FOLDER_GROUPS in intake.notes:
         obstacles = [f"{problem} {FOLDER_GROUPS}." if " group" in problem else problem for problem in obstacles]
     raise_problems("The data cannot be used", intake.problems + disagreements + obstacles)
@@ -80,6 +80,7 @@ def _design(
     shards: dict[str, int] = defaultdict(int)
     for entry in entries:
         shards[entry.shard] += 1
+    copy_notes = [f"{listed([table.names[n] for n in c], 4)} are copies, and stay in one split" for c in copies]
     study = Study(
         folder,
         uuid.uuid4().hex,
@@ -92,7 +93,7 @@ def _design(
         reading.to_json(),
         fingerprint([table.names, table.contents, classes, labels.tolist(), groups, reserved.tolist()]),
         any(entry.simulated for entry in entries),
-        intake.notes + [f"{listed([table.names[n] for n in c], 4)} are copies, and stay in one split" for c in copies],
+        scale_notes(entries) + intake.notes + copy_notes,
         list(shards.items()),
     )
     return study, table

@@ -1,12 +1,10 @@
 """Read the data into a study's folder, on the cluster if there is much of it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from clusternet_ray.batching import in_batches
-from clusternet_ray.phrases import listed
 from clusternet_ray.progress import Progress
 from clusternet_ray.readers import (
     Data,
@@ -15,7 +13,7 @@ from clusternet_ray.readers import (
     find_inputs,
     settle_groups,
 )
-from clusternet_ray.readers.inputs import input_bytes
+from clusternet_ray.readers.inputs import doubts_about_groups, input_bytes
 from clusternet_ray.study.record.shards import Intake, store_inputs
 from clusternet_ray.study.record.study import SHARDS
 
@@ -37,7 +35,7 @@ def read_data(data: Data, reading: ReadOptions, folder: Path, spread: Spread, pr
     for number, part in results:
         parts[number] = part
         progress.count("Reading files", sum(len(batches[done]) for done in parts), len(inputs))
-    intake = Intake(problems=problems)
+    intake = Intake(problems=problems + doubts_about_groups(inputs, reading))
     for number in sorted(parts):
         for name, items in vars(parts[number]).items():
             getattr(intake, name).extend(items)
@@ -47,6 +45,4 @@ def read_data(data: Data, reading: ReadOptions, folder: Path, spread: Spread, pr
     for group, count in zip(settle_groups(inputs, intake.counts, reading), intake.counts, strict=True):
         for _ in range(count):
             next(entries).group = group
-    if twice := [name for name, count in Counter(entry.name for entry in intake.entries).items() if count > 1]:
-        intake.problems.append(f"Several samples are named {listed(twice, 5)}. Give each its own name.")
     return intake

@@ -73,14 +73,15 @@ def _baselines(study: Study, found: OutOfFold) -> dict[str, np.ndarray]:
     """On the same folds and each fold's own clustering. They need no validation set, so they train on it too."""
     table, counts = study.samples, np.log(study.samples.localizations)[:, None]
     summaries: dict[int, np.ndarray] = {}
-    predicted = {name: np.empty_like(found.probabilities) for name in ("count", "cluster_features")}
+    radii = np.log(table.radius, out=np.full(len(counts), np.nan), where=table.radius > 0)[:, None]
+    predicted = {name: np.empty_like(found.probabilities) for name in ("count", "cluster_features", "radius")}
     for number, trial in enumerate(found.chosen):
         if trial.number not in summaries:
             graphs = load_graphs(study, Recipe.from_values(trial.values | {"views": 1}))
             summaries[trial.number] = np.hstack([counts, cluster_summaries(graphs, study.layout)])
         fold = table.fold(number)
         fit = np.concatenate([fold.training, fold.validation])
-        for name, inputs in (("count", counts), ("cluster_features", summaries[trial.number])):
+        for name, inputs in zip(predicted, (counts, summaries[trial.number], radii), strict=True):
             predicted[name][found.folds == number] = logistic_probabilities(inputs, table.labels, fold.test, fit)
     return predicted
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 SIGNIFICANCE = 0.05
-BASELINES = {"count": "localization count alone", "cluster_features": "cluster features alone"}
+BASELINES = {"count": "localization count", "cluster_features": "cluster features", "radius": "the sample's radius"}
+WITHOUT_ARRANGEMENT = ("count", "cluster_features")  # the radius changes with where the large clusters lie
 RELIABLE = 0.8  # balanced accuracy
 WEAK = 0.7  # a class's recall
 
@@ -66,10 +67,9 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
         )
     test = summary["permutation"]
     lines.append(f"Permutation test (labels shuffled {test['shuffled']}, no retraining): p = {test['p']:.3f}.")
-    for name, words in BASELINES.items():
-        own = summary["baselines"][name]
+    for name, own in summary["baselines"].items():
         lines.append(
-            f"Baseline, {words}: AUROC {own['auroc']['value']:.3f}, balanced accuracy "
+            f"Baseline, {BASELINES[name]} alone: AUROC {own['auroc']['value']:.3f}, balanced accuracy "
             f"{own['balanced_accuracy']['value']:.2f}. "
             f"The network's gain in AUROC: {interval(own['auroc_gain'], signed=True)}."
         )
@@ -85,9 +85,9 @@ def verdict(summary: Mapping[str, Any]) -> list[str]:
 def _conclusion(summary: Mapping[str, Any], adaptive: bool, reserved: Mapping[str, Any] | None) -> str:
     """The least flattering reading of the cross-validation and of the reserved set."""
     if summary["auroc"]["low"] <= 0.5 or summary["permutation"]["p"] > SIGNIFICANCE:
-        simple = [words for name, words in BASELINES.items() if summary["baselines"][name]["auroc"]["low"] > 0.5]
+        simple = [BASELINES[name] for name in WITHOUT_ARRANGEMENT if summary["baselines"][name]["auroc"]["low"] > 0.5]
         if simple:
-            return f"The network did not tell the classes apart, but a simple model seems to, from {simple[-1]}."
+            return f"The network did not tell the classes apart, but a simple model seems to, from {simple[-1]} alone."
         return "These data do not show that the classes can be told apart: the result is compatible with chance."
     if reserved and (reserved["auroc"]["low"] <= 0.5 or reserved["auroc"]["high"] < summary["auroc"]["low"]):
         return "Cross-validation tells the classes apart, but the reserved set does not confirm its score."
@@ -96,9 +96,11 @@ def _conclusion(summary: Mapping[str, Any], adaptive: bool, reserved: Mapping[st
         found += " better than by chance, though with many errors"
     elif weak := [f"'{row['class']}'" for row in summary["per_class"] if row["recall"] < WEAK]:
         found += f", though with many errors for {' and '.join(weak)}"
-    gains = [baseline["auroc_gain"] for baseline in summary["baselines"].values()]
+    gains = [summary["baselines"][name]["auroc_gain"] for name in WITHOUT_ARRANGEMENT]
     if all(gain["low"] > 0 for gain in gains):
         beats = "seems to beat" if adaptive else "beats"
-        return f"{found}. The network {beats} simple models that see no arrangement of clusters."
+        matched = [BASELINES[name] for name, own in summary["baselines"].items() if own["auroc_gain"]["low"] <= 0]
+        but = f", but not clearly one that sees only {matched[0]}" if matched else ""
+        return f"{found}. The network {beats} simple models that see no arrangement of clusters{but}."
     comparison = "clearly worse" if any(gain["high"] < 0 for gain in gains) else "not clearly better"
     return f"{found}. But the network is {comparison} than a simple model that sees no arrangement of clusters."
