@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.memory import collect_garbage_rarely, keep_freed_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -60,15 +61,16 @@ def worker_pool(workers: int) -> Any:
     """Unlike the standard library's, loky's processes need no main guard in the caller's script."""
     from joblib.externals import loky
 
-    return loky.ProcessPoolExecutor(workers, initializer=_end_with, initargs=(os.getpid(),), env=ONE_THREAD)
+    return loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),), env=ONE_THREAD)
 
 
-def _end_with(parent: int) -> None:
-    """A worker would otherwise wait for ever once its parent has been killed."""
-
+def _start_worker(parent: int) -> None:
     def watch() -> None:
+        """A worker would otherwise wait for ever once its parent has been killed."""
         while os.getppid() == parent:
             time.sleep(1)
         os._exit(1)
 
+    collect_garbage_rarely()
+    keep_freed_memory()
     threading.Thread(target=watch, daemon=True).start()

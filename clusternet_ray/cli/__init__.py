@@ -1,7 +1,5 @@
 """The `clusternet` program: parsing and printing. Heavy imports happen inside the commands."""
 
-import atexit
-import gc
 import signal
 import sys
 from typing import Annotated
@@ -10,6 +8,7 @@ import typer
 
 from clusternet_ray.cli import data, models, studies
 from clusternet_ray.errors import NO_ROOM, InputError, Unfinished
+from clusternet_ray.memory import collect_garbage_rarely
 from clusternet_ray.version import __version__
 
 EXIT_MISTAKE, EXIT_UNFINISHED = 2, 3
@@ -45,9 +44,7 @@ def clusternet(
 
 
 def main() -> None:
-    # The libraries bring a million objects that are never garbage, and each full collection visits them all.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    collect_garbage_rarely()
     # Exiting by exception lets Ray and the MLflow UI shut down.
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as under nohup

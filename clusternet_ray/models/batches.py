@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 
 from clusternet_ray.graphs.graphset import starts_of
+from clusternet_ray.memory import keep_freed_memory
 
 Tables = Mapping[str, tuple[np.ndarray, Mapping[str, np.ndarray]]]  # name: (rows per graph, columns)
 
 CPU_NODES, CPU_EDGES, GPU_ROWS = 2_000, 12_000, 500_000  # per batch outside training
-
-# glibc hands freed memory back and faults it in again for the next batch, until it has once seen a block this large.
-np.empty(32_000_000, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -62,6 +60,7 @@ class Packed:
             tensor = torch.from_numpy(np.ascontiguousarray(array))
             return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
 
+        keep_freed_memory()
         self.device = torch.device(device)
         self.cpu_rows = CPU_EDGES if "edges" in tables else CPU_NODES
         self.sizes = np.stack([sizes for sizes, _ in tables.values()], axis=1)  # (graphs, tables), nodes first
