@@ -23,6 +23,7 @@ ON_REQUEST = {
     "gpu": in_process.gpu,
     "sweep-large": partial(commands.sweep, 22_047),
     "sweep-small": partial(commands.sweep, 245),
+    "lcf-memory": in_process.lcf_memory,
     "large": commands.large,
     "api": api.calls,
     "others": commands.others,

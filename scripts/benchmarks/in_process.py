@@ -1,6 +1,7 @@
 """Single steps of the pipeline, on one core or one GPU, with data in memory."""
 
 import gc
+import resource
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -101,6 +102,15 @@ def _lcf_steps(samples: list[Sample], size: int) -> tuple[Callable[[], None], Ca
     return lambda: stepper(
         draws, torch.tensor([1, 1e-3, 1, *np.random.rand(size)]).float(), packed.rows(numbers)
     ), plain
+
+
+def lcf_memory() -> None:
+    """Run it alone, since the peak is the process's."""
+    cells = list(simulate_cells(13, patients=13, localizations=100_000))
+    values = shipped_values("paper_lcf", cells) | {"k": 96, "batch_size": 8, "epochs": 1}
+    task, folds = make_task(cells, values, 0)
+    list(fit_folds(task, folds[:1]))
+    print(f"LCF, batch 8, cells of 100,000: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:,.0f} MB")
 
 
 def gpu(plain_epochs: int = 2) -> None:
