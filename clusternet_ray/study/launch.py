@@ -94,9 +94,7 @@ def _train(
             refusals.update(prepare_graphs(study, [recipe], cluster.spread, Progress(quiet=True)))
         return refusals.get(cache_path(study, recipe))
 
-    from clusternet_ray.study.compute.tuning import (
-        run_schedule,  # Tune's import takes a second that a finished study can spare
-    )
+    from clusternet_ray.study.compute.tuning import run_schedule  # a finished study can spare Tune's slow import
 
     schedule = Schedule(study, earlier, proposer, allocation, prepare, _reporter(study, proposer, tracker, progress))
     cluster.is_busy = True

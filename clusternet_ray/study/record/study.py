@@ -112,9 +112,7 @@ class Study:
 
     def load_samples(self, numbers: Iterable[int]) -> list[Sample]:
         """These samples with their localizations, labels and groups."""
-        from clusternet_ray.study.record.shards import (
-            load_shard,  # brings numba, which a look at the trials need not wait for
-        )
+        from clusternet_ray.study.record.shards import load_shard  # brings numba, which `trials` need not wait for
 
         numbers, table = list(map(int, numbers)), self.samples
         found: dict[int, Sample] = {}
