@@ -1,6 +1,5 @@
 """`report`: a study's verdict and its evidence in one file."""
 
-import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from clusternet_ray.reporting.rendering import write_page
 from clusternet_ray.study.chatter import chatter_to_log
 from clusternet_ray.study.results.verdict import verdict
 from clusternet_ray.study.tracking.runs import Runs
-from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.study.tracking.stores import Store, server_from_environment
 from clusternet_ray.tables import write_table
 
 MAX_CLUSTERS = 5_000  # keeps the file small enough to mail; `umap` shows more
@@ -51,7 +50,7 @@ def report(study: Path | str, *, progress: Progress | None = None) -> Path:
     """
     findings, progress = Findings.read(study), progress or Progress()
     record, page = findings.study, findings.study.folder / "report.html"
-    store = Store.of(record, os.environ.get("MLFLOW_TRACKING_URI"))
+    store = Store.of(record, server_from_environment())
     progress.say("Drawing the report's figures, maps and explanations.")
     gallery = Gallery(record.folder / "figures")
     source = from_study(findings)

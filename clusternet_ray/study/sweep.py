@@ -24,7 +24,7 @@ from clusternet_ray.study.record.lock import exclusively
 from clusternet_ray.study.record.study import DESCRIPTION, SHARDS, Study
 from clusternet_ray.study.search.space import MAX_TRIALS
 from clusternet_ray.study.search.space_file import load_space
-from clusternet_ray.study.tracking.stores import split_login, unless_local
+from clusternet_ray.study.tracking.stores import server_from_environment, split_login
 
 WRAP_UP_SHARE, WRAP_UP_SECONDS = 0.15, 300  # of a time budget, whichever is less, is kept for writing the results
 LIMITS = {
@@ -72,7 +72,7 @@ def sweep(
     deadline = started + seconds - min(WRAP_UP_SHARE * seconds, WRAP_UP_SECONDS)
     searched = load_space(space)
     searched = replace(searched, trials=trials or searched.trials)
-    tracking_uri = tracking_uri or unless_local(os.environ.get("MLFLOW_TRACKING_URI"))
+    tracking_uri = tracking_uri or server_from_environment()
     split_login(tracking_uri)
     reading = reading or ReadOptions()
     paths = [Path(data).absolute()] if isinstance(data, str | os.PathLike) else []

@@ -1,6 +1,5 @@
 """Add an exported model to MLflow's model registry."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -9,13 +8,13 @@ from clusternet_ray.study.chatter import chatter_to_log
 from clusternet_ray.study.record.study import Study
 from clusternet_ray.study.record.trial import Trial
 from clusternet_ray.study.tracking.runs import Runs
-from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.study.tracking.stores import Store, server_from_environment
 from clusternet_ray.version import __version__
 
 
 def register_model(study: Study, trial: Trial, model: Path, name: str) -> str:
     """Returns the new version's `models:/` URI."""
-    store = Store.of(study, os.environ.get("MLFLOW_TRACKING_URI"))
+    store = Store.of(study, server_from_environment())
     with chatter_to_log(study.folder), store.environment(), tempfile.TemporaryDirectory() as scratch:
         import mlflow
 

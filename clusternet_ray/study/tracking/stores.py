@@ -32,7 +32,7 @@ class Store:
     @classmethod
     def of(cls, study: Study, tracking_uri: str | None = None) -> "Store":
         """The server that is named, else the one that the study last used, else the study's own database."""
-        server, login = split_login(unless_local(tracking_uri))
+        server, login = split_login(tracking_uri)
         return cls(study, server or study.search.tracking_uri, login)
 
     @property
@@ -68,8 +68,9 @@ class Store:
         return text.replace(password, "***") if password else text
 
 
-def unless_local(tracking_uri: str | None) -> str | None:
+def server_from_environment() -> str | None:
     """`mlflow.set_tracking_uri` sets MLFLOW_TRACKING_URI too, and a caller's own database is not meant for a study."""
+    tracking_uri = os.environ.get("MLFLOW_TRACKING_URI")
     return None if (tracking_uri or "").startswith(("sqlite:", "file:")) else tracking_uri
 
 
