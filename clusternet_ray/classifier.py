@@ -69,7 +69,7 @@ class Classifier:
         return found | {"graphs": pooled}
 
     def save(self, folder: Path) -> None:
-        claim_folder(folder, "model")
+        claim_folder(folder, "model", private=False)
         description = {
             "classes": self.classes,
             "layout": asdict(self.layout),

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,22 @@ from clusternet_ray.errors import Damaged, InputError
 
 FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
+OWNER_ONLY_FOLDER, OWNER_ONLY_FILE = 0o700, 0o600
+
+# `Path` turns the two slashes of a URL into one. A single letter before the colon is a Windows drive.
+_URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):[/\\]")
 
 Arrays = dict[str, np.ndarray]
+
+
+def local_path(path: Path | str, option: str) -> Path:
+    """The path that a user gave for `option`. A URL would become a local folder named like its scheme."""
+    if url := _URL.match(str(path)):
+        raise InputError(
+            f"{option} is a URL ({url['scheme']}://...), and clusternet uses only files and folders. "
+            "Give a path on a disk that this machine has mounted."
+        )
+    return Path(path).expanduser()
 
 
 @contextmanager
@@ -33,13 +48,21 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes, durable: bool = False) -> None:
-    """`durable` is for what could not be made again if a power cut left it empty."""
-    with replacing(path) as partial, partial.open("wb") as file:
-        file.write(content)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
+def write_bytes(path: Path, content: bytes, durable: bool = False, private: bool = False) -> None:
+    """Write a whole file.
+
+    Args:
+        durable: For what could not be made again if a power cut left it empty.
+        private: For a file that shows localizations and lies outside our own folders.
+    """
+    with replacing(path) as partial:
+        if private:
+            partial.touch(OWNER_ONLY_FILE)
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
@@ -82,12 +105,20 @@ def is_whole(path: Path) -> bool:
         return False
 
 
-def claim_folder(folder: Path, kind: str) -> None:
-    """Make `folder` ours to write a `kind` into, unless it holds anything that we did not put there."""
+def claim_folder(folder: Path, kind: str, private: bool = True) -> None:
+    """Make `folder` ours to write a `kind` into, unless it holds anything that we did not put there.
+
+    Only a new claim closes the folder to other users, so one that its owner has since shared stays shared.
+    """
     marker = folder / f".clusternet-{kind}"
-    if folder.exists() and not marker.exists() and (folder.is_file() or any(folder.iterdir())):
+    if marker.exists():
+        return
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and was not made as a clusternet {kind} folder. Choose a new --out.")
     folder.mkdir(parents=True, exist_ok=True)
+    if private:
+        with suppress(PermissionError):  # somebody else's folder, or a disk without permissions
+            folder.chmod(OWNER_ONLY_FOLDER)
     marker.touch()
 
 

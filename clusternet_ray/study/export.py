@@ -45,7 +45,7 @@ def export(
         raise InputError("--fold and --refit each choose the network. Give one of the two.")
     if fold is not None and not 0 <= fold < record.folds:
         raise InputError(f"--fold must be from 0 to {record.folds - 1}.")
-    claim_folder(folder, "model")
+    claim_folder(folder, "model", private=False)
     if (folder / DESCRIPTION).exists():
         progress.say(f"Replacing the model in {folder}.")
     if any(other.state == "unfinished" for other in trials):
