@@ -1,9 +1,9 @@
 """Commands about studies: demo, sweep, trials, ui, report and export."""
 
-import threading
 import time
 import webbrowser
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +14,8 @@ from clusternet_ray.readers.options import ReadOptions
 
 COLUMNS = {"val_auroc": "val AUROC", "val_balanced_accuracy": "val acc", "val_loss": "val loss"}
 COLUMNS |= {"test_auroc": "test AUROC", "test_balanced_accuracy": "test acc"}
+
+TrackingUri = Annotated[str | None, typer.Option(help="An MLflow server; else MLFLOW_TRACKING_URI.")]
 
 
 def demo(out: Annotated[Path, typer.Option(help="The folder to write.")] = Path("demo")) -> None:
@@ -43,7 +45,7 @@ def sweep(
     gpus: Annotated[int | None, typer.Option(help="GPUs to use; all by default.")] = None,
     cpus_per_trial: Annotated[int | None, typer.Option(help="Threads for each trial.")] = None,
     gpus_per_trial: Annotated[float | None, typer.Option(help="Share of a GPU for each trial, such as 0.25.")] = None,
-    tracking_uri: Annotated[str | None, typer.Option(help="An MLflow server; else MLFLOW_TRACKING_URI.")] = None,
+    tracking_uri: TrackingUri = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -87,26 +89,35 @@ def ui(
     study: StudyFolder,
     port: Annotated[int | None, typer.Option(help="5000 by default, or any free one.")] = None,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser.")] = True,
+    tracking_uri: TrackingUri = None,
 ) -> None:
     """Compare the trials in the MLflow UI."""
-    from clusternet_ray.study.record.study import Study
-    from clusternet_ray.study.ui import ui
+    from clusternet_ray.study.tracking.stores import server_from_environment
+    from clusternet_ray.study.ui import in_browser, ui
 
-    with ui(study, port) as link:
+    with ui(study, port, tracking_uri=tracking_uri) as link:
         print(f"The trials are at {link}")
-        if browser:
-            threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
-        if not Study.open(study).search.tracking_uri:
-            print("Press Ctrl-C to stop.")
+        if tracking_uri or server_from_environment():  # that server's own UI, whose link holds no secret
+            if browser:
+                webbrowser.open(link)
+            return
+        print("Whoever has this link can read and change the runs. Press Ctrl-C to stop.")
+        with in_browser(link) if browser else nullcontext():
             while True:  # once polars is loaded, Ctrl-C no longer ends a wait for a lock
                 time.sleep(60)
 
 
-def report(study: StudyFolder) -> None:
+def report(
+    study: StudyFolder,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for the page and its figures, or a .html file; STUDY by default.")
+    ] = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
     """Write report.html: the verdict, its evidence and the figures, in one file."""
     from clusternet_ray.reporting.page import report
 
-    print(f"Wrote {report(study)}.")
+    print(f"Wrote {report(study, out, tracking_uri=tracking_uri)}.")
     suggest_next(("export", study, "--out", "model"))
 
 
@@ -119,12 +130,13 @@ def export(
         bool, typer.Option("--refit", help="One new network on 80/20 of the data, as in the paper.")
     ] = False,
     register: Annotated[str | None, typer.Option(help="Also add it to MLflow's registry under this name.")] = None,
+    tracking_uri: TrackingUri = None,
 ) -> None:
     """Write the best trial as a self-contained classifier."""
     from clusternet_ray.study.export import export
     from clusternet_ray.study.results.verdict import both_scores
 
-    model = export(study, out, trial=trial, fold=fold, refit=refit, register=register)
+    model = export(study, out, trial=trial, fold=fold, refit=refit, register=register, tracking_uri=tracking_uri)
     simulated = ", trained on simulated data" if model.provenance["simulated"] else ""
     print(f"Wrote trial {model.provenance['trial']} ({', '.join(model.weights)}) to {out}{simulated}.")
     if "auroc" in (reserved := model.provenance["reserved_scores"] or {}):

@@ -1,17 +1,26 @@
-"""A methods section, written from what the study did."""
+"""A methods section: the facts of what the study did, which templates/methods.txt puts into words."""
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import numpy as np
 
 from clusternet_ray.graphs.features import feature_names
+from clusternet_ray.graphs.views import KEPT_SHARE, MIN_CLUSTER_POINTS
 from clusternet_ray.maps.projection import MINIMUM_DISTANCE, NEIGHBOURS
 from clusternet_ray.readers import ReadOptions
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.listings import written
-from clusternet_ray.settings import Value
-from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE
-from clusternet_ray.study.record.trial import varied_settings
-from clusternet_ray.training.recipe import Recipe
+from clusternet_ray.reporting.rendering import templates
+from clusternet_ray.settings import Value, Values
+from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE, MAX_REPLICATES
+from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.record.trial import Trial, varied_settings
+from clusternet_ray.training.recipe import CHOICES, Recipe
+from clusternet_ray.version import __version__
 
 REFERENCES = {
     "clusternet": "Umney O, Slaney H, Williams CJM, et al. ClusterNet: Classifying Single-Molecule Localization "
@@ -26,129 +35,147 @@ REFERENCES = {
     "subgraphx": "Yuan H, Yu H, Wang J, Li K, Ji S. On Explainability of Graph Neural Networks via Subgraph "
     "Explorations. International Conference on Machine Learning, 12241–12252 (2021).",
 }
-NETWORKS = {
-    "invariant": "a rotation-invariant graph network of clusternet-ray's own design",
-    "hcf": "ClusterNet-HCF",
-    "lcf": "ClusterNet-LCF",
-}
-LISTED_VALUES = 8
 
 
-@dataclass
+@dataclass(frozen=True)
 class Methods:
-    paragraphs: list[str] = field(default_factory=list)
-    references: list[str] = field(default_factory=list)
+    paragraphs: list[str]
+    references: list[str]
 
-    def cite(self, key: str) -> str:
-        self.references.append(REFERENCES[key])
-        return f"[{len(self.references)}]"
+
+@dataclass(frozen=True)
+class _Search:
+    trials: int
+    varied: dict[str, list[Value]]
+    samplers: list[str]  # empty where the study does not record them
+    is_full_grid: bool
+    pruning: bool
+    incumbent: int | None
+
+
+@dataclass(frozen=True)
+class _Configuration:
+    """A trial whose networks are behind the headline or the reserved set's score."""
+
+    number: int
+    folds: int  # how many it predicted
+    recipe: Recipe
+    settings: Values
+    clustering: Values
+    architecture: Values
+    like: int | None  # a trial of the same clustering and model that is described in full
+    changes: Values  # from that trial
 
 
 def methods(findings: Findings, with_importance: bool) -> Methods:
-    text = Methods()
-    for write in (_model, _search, _statistics):
-        text.paragraphs.append(" ".join(filter(None, write(findings, text))))
-    text.paragraphs.append(
-        f"Standardised features were mapped with UMAP {text.cite('umap')} (up to {NEIGHBOURS} exact neighbours, "
-        f"minimum distance {MINIMUM_DISTANCE}). Examples were explained with SubgraphX {text.cite('subgraphx')}, each "
-        "for the network that had not been trained on it."
-        + " Feature importance was measured by permuting each feature among the clusters of a fold's test samples."
-        * with_importance
+    study, trials = findings.study, _summarised_trials(findings)
+    cited: list[str] = []
+
+    def cite(key: str) -> str:
+        if key not in cited:
+            cited.append(key)
+        return f"[{cited.index(key) + 1}]"
+
+    environment, defaults = templates(), ReadOptions().to_json()
+    environment.filters["written"] = written
+    blocks = len(np.unique(study.samples.blocks[findings.nested.samples]))
+    text = environment.get_template("methods.txt").render(
+        cite=cite,
+        study=study,
+        summary=findings.summary,
+        options={name: value for name, value in study.reading.items() if value != defaults.get(name)},
+        reserved=int(study.samples.reserved.sum()),
+        validation_percent=round(100 * _validation_share(study)),
+        search=_search(findings, trials),
+        configurations=_configurations(findings),
+        features=feature_names(study.layout),
+        fewest_points=MIN_CLUSTER_POINTS,
+        kept_percent=round(100 * KEPT_SHARE),
+        bundles=MAX_REPLICATES if blocks > MAX_REPLICATES else None,
+        variance_factor=CROSS_VALIDATION_VARIANCE,
+        umap_neighbours=NEIGHBOURS,
+        umap_distance=MINIMUM_DISTANCE,
+        with_importance=with_importance,
+        trained_with=_versions(trials, used_optuna=findings.summary["headline"] != "nested"),
+        version=__version__,
+        umap_version=version("umap-learn"),
     )
-    return text
+    paragraphs = [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
+    return Methods(paragraphs, [REFERENCES[key] for key in cited])
 
 
-def _model(findings: Findings, text: Methods) -> list[str]:
-    study, values = findings.study, findings.best.values
-    recipe, layout = Recipe.from_values(values), study.layout
-    graphs, training = recipe.graphs, recipe.training
-    defaults = ReadOptions().to_json()
-    options = [f"{name} = {value}" for name, value in study.reading.items() if value != defaults[name]]
-    clustering = recipe.clustering_values()
-    method = str(clustering.pop("clustering"))
-    settings = ", ".join(
-        f"{name} = {written(value)}" + f" {layout.unit}" * (name == "eps" and layout.unit is not None)
-        for name, value in clustering.items()
+def _summarised_trials(findings: Findings) -> list[Trial]:
+    """Those that had ended when the scores were computed. A running sweep may have added more."""
+    ended = sorted((trial for trial in findings.trials if trial.state != "unfinished"), key=lambda trial: trial.ended)
+    return ended[: sum(findings.summary["trials"].values())]
+
+
+def _validation_share(study: Study) -> float:
+    folds = [study.samples.fold(number) for number in range(study.folds)]
+    return float(np.mean([len(fold.validation) / (len(fold.validation) + len(fold.training)) for fold in folds]))
+
+
+def _search(findings: Findings, trials: Sequence[Trial]) -> _Search:
+    search, tried = findings.study.search, [trial.values for trial in trials]
+    varied = {name: sorted({values[name] for values in tried if name in values}) for name in varied_settings(tried)}
+    # Each pair of a clustering and a model has settings of its own, and so a grid of its own.
+    branches = {_branch(values): values for values in tried}
+    combinations = sum(
+        math.prod(len(varied[name]) for name in values if name in varied and name not in CHOICES)
+        for values in branches.values()
     )
-    features = (
-        "described by features that LocNet learned from its localizations"
-        if graphs.with_points
-        else f"described by its {', '.join(feature_names(layout))}"
-        + " and the distances between its neighbouring localizations" * graphs.with_spacing
+    has_every_branch = len(branches) == math.prod(len(varied[name]) for name in CHOICES if name in varied)
+    complete = [trial.number for trial in trials if trial.state == "complete"]
+    return _Search(
+        trials=len(trials),
+        varied=varied,
+        samplers=list(search.samplers),
+        is_full_grid=has_every_branch and len(trials) == combinations,
+        pruning=search.pruning or findings.summary["trials"]["pruned"] > 0,
+        incumbent=search.incumbent if search.incumbent in complete else None,
     )
-    architecture = ", ".join(f"{name} = {written(value).lower()}" for name, value in vars(recipe.architecture).items())
-    return [
-        f"{len(study.samples.names):,} {'simulated ' * study.simulated}samples of {layout.dimensions}D localizations "
-        f"in {len(study.classes)} classes were classified with clusternet-ray, which builds on ClusterNet "
-        f"{text.cite('clusternet')}.",
-        f"Files were read with the options {', '.join(options)}." * bool(options),
-        f"{'In the best configuration, each' if len(findings.trials) > 1 else 'Each'} sample was clustered with "
-        f"{ {'kmeans': 'k-means', 'dbscan': 'DBSCAN'}.get(method, method) } ({settings}), and clusters of fewer than "
-        "three localizations were dropped.",
-        f"Repeating this on random subsets of 80% of the localizations gave {graphs.views} clusterings; training drew "
-        "on all of them and predictions averaged over them." * (graphs.views > 1),
-        f"Each cluster was joined to its {graphs.neighbours} nearest and {features}.",
-        f"The graphs were classified by {NETWORKS.get(str(values['model']), values['model'])} ({architecture}), "
-        f"trained on class-balanced batches of {training.batch_size} for {training.epochs} epochs with "
-        f"{'AdamW' if training.optimizer == 'adamw' else 'Adam'} (learning rate {training.learning_rate:.3g}, "
-        f"{training.schedule.replace('_', '-')} schedule, weight decay {training.weight_decay:.3g}, label smoothing "
-        f"{training.label_smoothing:.3g}).",
-        f"The {'last weights' if training.keep == 'last' else 'weights with the lowest validation loss'} were kept"
-        + ", and probabilities were calibrated by a temperature fitted to the validation set" * training.calibrate
-        + ".",
-    ]
 
 
-def _search(findings: Findings, text: Methods) -> list[str]:
-    study, summary, trials = findings.study, findings.summary, findings.trials
-    reserved = int(study.samples.reserved.sum())
-    sentences = [
-        f"{reserved:,} samples were reserved, and took no part in training or model selection." * bool(reserved),
-        f"Performance was estimated by stratified {study.folds}-fold cross-validation (seed {study.seed}), with about "
-        "a fifth of each fold's remaining data used for validation.",
-        f"All samples of a group ({summary['groups']} groups) stayed in the same split."
-        if summary["groups"]
-        else "No groups were given, so samples were treated as independent.",
-    ]
-    if len(trials) == 1:
-        return [*sentences, "One configuration was trained."]
-    searched = "; ".join(
-        f"{name}: {_values([trial.values[name] for trial in trials if name in trial.values])}"
-        for name in varied_settings([trial.values for trial in trials])
-    )
-    counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count)
-    return [
-        *sentences,
-        f"Configurations ({counts}) were run with Ray Tune {text.cite('tune')} and Optuna {text.cite('optuna')}, "
-        f"varying {searched}.",
-        "Each fold's test samples were predicted by the configuration with the highest AUROC on that fold's own "
-        "validation set"
-        + f", among trial {study.search.incumbent} and those with a clearly lower validation loss"
-        * bool(study.search.incumbent)
-        + "; test scores decided nothing.",
-        "The search was adaptive and used the validation scores of all folds, so this estimate may be optimistic."
-        * (summary["headline"] != "nested"),
-    ]
+def _configurations(findings: Findings) -> list[_Configuration]:
+    """The one that predicted the most folds comes first."""
+    trials = {trial.number: trial for trial in (*findings.nested.chosen, findings.best)}
+    folds = Counter(trial.number for trial in findings.nested.chosen)
+    in_full: dict[tuple[Value, ...], _Configuration] = {}
+    found = []
+    for number in sorted(trials, key=lambda number: (-folds[number], number)):
+        recipe = Recipe.from_values(trials[number].values)
+        values = recipe.values()
+        clustering = {name: value for name, value in recipe.clustering_values().items() if name != "clustering"}
+        like = in_full.get(_branch(values))
+        configuration = _Configuration(
+            number,
+            folds[number],
+            recipe,
+            values,
+            clustering,
+            architecture=dict(vars(recipe.architecture)),
+            like=like.number if like else None,
+            changes={name: value for name, value in values.items() if like and value != like.settings[name]},
+        )
+        in_full.setdefault(_branch(values), configuration)
+        found.append(configuration)
+    return found
 
 
-def _statistics(findings: Findings, text: Methods) -> list[str]:
-    summary = findings.summary
-    test = summary["permutation"]
-    return [
-        "AUROC (the mean over classes, each against the rest) and balanced accuracy were computed from the pooled test "
-        "predictions.",
-        f"95% intervals are Wilson's, from a jackknife over {'groups' if summary['groups'] else 'samples'} whose "
-        f"variance was multiplied by {CROSS_VALIDATION_VARIANCE:g} because the folds share training data.",
-        "The reserved set was scored with the ensemble of the best configuration's networks."
-        * bool(summary["reserved"]),
-        "Logistic regressions served as baselines on the same folds: one on the localization count, and one that "
-        "added percentiles of the cluster features.",
-        "A third saw only the root-mean-square radius of each sample." * ("radius" in summary["baselines"]),
-        f"The permutation test shuffled labels {test['permutations']} times {test['shuffled']} against the fixed test "
-        "predictions, with its spread widened likewise; it repeated neither the training nor the search.",
-    ]
+def _branch(values: Values) -> tuple[Value, ...]:
+    return tuple(values[name] for name in CHOICES)
 
 
-def _values(values: Sequence[Value]) -> str:
-    distinct = [written(value) for value in sorted(set(values))]
-    return ", ".join(distinct) if len(distinct) <= LISTED_VALUES else f"{distinct[0]} to {distinct[-1]}"
+def _versions(trials: Sequence[Trial], used_optuna: bool) -> dict[str, list[str]]:
+    """Of the libraries that shaped the results. A study that was resumed after an upgrade has several of each."""
+    unused = {"mlflow"}
+    if not used_optuna:
+        unused.add("optuna")
+    if all(trial.values["model"] == "invariant" for trial in trials):
+        unused.add("torch-geometric")
+    found: dict[str, list[str]] = defaultdict(list)
+    for fold in (fold for trial in trials for fold in trial.folds):
+        for library, number in fold["versions"].items():
+            if library not in unused and number not in found[library]:
+                found[library].append(number)
+    return dict(found)

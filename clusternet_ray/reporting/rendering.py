@@ -4,12 +4,10 @@ import hashlib
 import re
 from base64 import b64encode
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from clusternet_ray.storage import write_bytes
 from clusternet_ray.study.results.verdict import interval
 from clusternet_ray.version import __version__
 
@@ -17,14 +15,18 @@ from clusternet_ray.version import __version__
 _FOLDERS = re.compile(r"""(?<![^\s'"(\[=])(?:[A-Za-z]:|~|file:)?[/\\]+(?:[^\s/\\'"]+(?: [^\s/\\'"]+)*[/\\]+)+""")
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    environment = Environment(
+def templates() -> Environment:
+    return Environment(
         loader=PackageLoader(__package__),
-        autoescape=True,
+        autoescape=select_autoescape(),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render_page(template: str, **values: Any) -> bytes:
+    environment = templates()
     environment.filters |= {"interval": interval, "number": _number, "without_folders": without_folders}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     style, script = ((files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.css", "maps.js"))
@@ -35,7 +37,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     page = environment.get_template(template).render(
         style=style, script=script, policy=policy, version=__version__, **values
     )
-    write_bytes(path, page.encode(errors="backslashreplace"))
+    return page.encode(errors="backslashreplace")
 
 
 def without_folders(message: str) -> str:

@@ -13,8 +13,8 @@ from clusternet_ray.reporting.atlas import publish_maps, typical_samples
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.gallery import Gallery
 from clusternet_ray.reporting.map_sources import MapSource, from_model, from_study
-from clusternet_ray.reporting.rendering import write_page
-from clusternet_ray.storage import claim_folder
+from clusternet_ray.reporting.rendering import render_page
+from clusternet_ray.storage import claim_folder, local_path, write_bytes
 from clusternet_ray.study.record.study import DESCRIPTION
 
 MAX_CLUSTERS = 30_000
@@ -42,8 +42,8 @@ def umap(
         data: For a model: a file, folder, manifest or list of samples, labelled or not.
         reading: Options for these files. The model's quality steps apply as well.
     """
-    folder, progress = Path(out), progress or Progress()
-    found = _open(Path(source), data, reading or ReadOptions(), progress)
+    source, folder, progress = local_path(source, "STUDY or MODEL"), local_path(out, "--out"), progress or Progress()
+    found = _open(source, data, reading or ReadOptions(), progress)
     subjects = found.subjects
     features = extract_features(subjects, MAX_CLUSTERS)
     if not features.sets:
@@ -55,16 +55,16 @@ def umap(
         typical = typical_samples(found, features, gallery)
         atlas = publish_maps(found, features, coordinates(), gallery)
     maps = Maps(folder / "maps.html", mapped, found.left_out)
-    write_page(
-        maps.page,
+    page = render_page(
         "maps.html",
-        name=Path(source).resolve().name,
+        name=source.resolve().name,
         simulated=subjects.simulated,
         atlas=atlas,
         typical=typical,
         left_out=maps.left_out,
         images=gallery.images,
     )
+    write_bytes(maps.page, page)
     return maps
 
 

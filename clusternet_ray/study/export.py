@@ -1,20 +1,25 @@
 """`export`: a trial as a self-contained classifier."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
 from clusternet_ray.classifier import DESCRIPTION, Classifier
 from clusternet_ray.errors import InputError
 from clusternet_ray.progress import Progress
-from clusternet_ray.storage import claim_folder, is_whole, write_bytes
+from clusternet_ray.storage import claim_folder, is_whole, local_path, write_bytes
 from clusternet_ray.study.compute.jobs import fit_trial
+from clusternet_ray.study.record.lock import cut_outward_links, is_writable
 from clusternet_ray.study.record.study import SUMMARY, Study
 from clusternet_ray.study.record.trial import Trial
 from clusternet_ray.study.results.choice import preferred_trial
 from clusternet_ray.study.results.ensemble import score_reserved, trial_classifier
 from clusternet_ray.study.search.space_file import space_text
+from clusternet_ray.study.tracking.registry import register_model
+from clusternet_ray.study.tracking.stores import Store
 from clusternet_ray.training.threads import torch_threads
 
 STUDY_SCORES = ("headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
@@ -28,6 +33,7 @@ def export(
     fold: int | None = None,
     refit: bool = False,
     register: str | None = None,
+    tracking_uri: str | None = None,
     progress: Progress | None = None,
 ) -> Classifier:
     """Write the best trial's folds as an ensemble into the folder `out`, with its settings as a reusable space.
@@ -37,14 +43,22 @@ def export(
         fold: That fold's network alone.
         refit: The paper's final model instead: one network trained on 80% and validated on 20% of what is not reserved.
         register: Also add the model to MLflow's registry under this name.
+        tracking_uri: The MLflow server to register it on, else MLFLOW_TRACKING_URI, else the study's own database.
     """
-    record, folder, progress = Study.open(study), Path(out), progress or Progress()
+    record, folder, progress = Study.open(study), local_path(out, "--out"), progress or Progress()
     trials = record.trials()
     chosen, is_best = _choose(record, trials, trial)
     if fold is not None and refit:
         raise InputError("--fold and --refit each choose the network. Give one of the two.")
     if fold is not None and not 0 <= fold < record.folds:
         raise InputError(f"--fold must be from 0 to {record.folds - 1}.")
+    if tracking_uri and not register:
+        raise InputError("--tracking-uri names the server that --register adds the model to. Add --register NAME.")
+    if register and not Store.of(record, tracking_uri).server and not is_writable(record.folder):
+        raise InputError(
+            f"{record.folder} may only be read, so --register cannot add the model to its database. "
+            "Name an MLflow server with --tracking-uri, or use a copy of the study."
+        )
     claim_folder(folder, "model", private=False)
     if (folder / DESCRIPTION).exists():
         progress.say(f"Replacing the model in {folder}.")
@@ -52,9 +66,9 @@ def export(
         progress.say("The study has unfinished trials, so its best one may still change.")
     if refit:
         progress.say(f"Fitting the final network of trial {chosen.number}.")
-        with torch_threads(1):
-            fit_trial(record, chosen, [record.folds], "cuda" if torch.cuda.is_available() else "cpu")
-    classifier = trial_classifier(record, chosen, [record.folds] if refit else None if fold is None else [fold])
+        classifier = _refitted(record, chosen)
+    else:
+        classifier = trial_classifier(record, chosen, None if fold is None else [fold])
 
     summary = record.summary() if (record.folder / SUMMARY).exists() else None
     reserved = None
@@ -76,10 +90,22 @@ def export(
     write_bytes(folder / "space.yaml", space_text(chosen.values, "This model's settings, for --space.").encode())
     classifier.save(folder)
     if register:
-        from clusternet_ray.study.tracking.registry import register_model
-
-        progress.say(f"Registered in MLflow as {register_model(record, chosen, folder, register)}.")
+        with Store.of(record, tracking_uri).where_writable() as store:
+            store.mention_earlier_server(progress)
+            registered = register_model(store, chosen, classifier, register)
+        progress.say(f"Registered in MLflow as {registered}.")
     return classifier
+
+
+def _refitted(study: Study, trial: Trial) -> Classifier:
+    """The final network is kept in the study for the next export, unless the study may only be read."""
+    with TemporaryDirectory() as scratch, torch_threads(1):
+        if is_writable(study.folder) and os.access(trial.folder, os.W_OK):
+            cut_outward_links(study.folder)
+        elif not is_whole(trial.fold_path(study.folds)):
+            trial = replace(trial, folder=Path(scratch))
+        fit_trial(study, trial, [study.folds], "cuda" if torch.cuda.is_available() else "cpu")
+        return trial_classifier(study, trial, [study.folds])
 
 
 def _choose(study: Study, trials: list[Trial], number: int | None) -> tuple[Trial, bool]:

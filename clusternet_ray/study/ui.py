@@ -1,67 +1,105 @@
 """`ui`: the MLflow UI on a study's runs."""
 
+import html
 import os
+import secrets
 import socket
 import subprocess
 import sys
+import threading
 import time
+import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.progress import Progress
 from clusternet_ray.study.chatter import chatter_to_log
-from clusternet_ray.study.record.lock import is_running
 from clusternet_ray.study.record.study import Study
 from clusternet_ray.study.tracking.database import ARTIFACTS
 from clusternet_ray.study.tracking.runs import Runs
 from clusternet_ray.study.tracking.stores import Store
-from clusternet_ray.study.tracking.view import runs_page
+from clusternet_ray.study.tracking.view import PORT_VARIABLE, TOKEN_VARIABLE, runs_page
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
 START_SECONDS = 120
 
 
 @contextmanager
-def ui(study: Path | str, port: int | None = None) -> Iterator[str]:
+def ui(
+    study: Path | str, port: int | None = None, *, tracking_uri: str | None = None, progress: Progress | None = None
+) -> Iterator[str]:
     """Serve the UI on loopback for as long as the block lasts, and yield the link to the table of trials.
 
-    A study that is tracked on a server needs none of its own, and yields that server's link.
+    The link holds a token, without which the UI answers nobody.
+
+    Args:
+        tracking_uri: An MLflow server, else MLFLOW_TRACKING_URI. It is sent the runs that it lacks, and the link is
+            to its own UI.
     """
-    record = Study.open(study)
-    store = Store.of(record)
-    with chatter_to_log(record.folder), store.environment():
+    record, progress = Study.open(study), progress or Progress()
+    with Store.of(record, tracking_uri).where_writable() as store:
+        store.mention_earlier_server(progress)
+        experiment = _fill(store)
+        if store.server:
+            yield runs_page(store.server, experiment)
+            return
+        if store.folder != record.folder:
+            progress.say("The study may only be read, so the UI shows a copy. Changes made in it are not kept.")
+        port, token = _free_port(port), secrets.token_hex(24)
+        with _serving(store, port, token):
+            yield runs_page(f"http://{HOST}:{port}", experiment, token)
+
+
+@contextmanager
+def in_browser(link: str) -> Iterator[None]:
+    """Open the link by way of a private file, since every user can read the browser's command line."""
+    with TemporaryDirectory() as private:
+        page = Path(private, "clusternet-ui.html")
+        page.write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(link)}">', encoding="utf-8")
+        threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+        yield
+
+
+def _fill(store: Store) -> str:
+    """Returns the experiment's id."""
+    with chatter_to_log(store.folder), store.environment():
         import mlflow
 
         try:
             runs = Runs(store)
-            # A killed sweep or a lost database can leave trials without runs. A running sweep sends its own.
-            for trial in () if is_running(record.folder) else record.trials():
-                if trial.state != "unfinished":
-                    runs.log(trial)
+            runs.refill()
         except mlflow.MlflowException as error:
             raise InputError(f"Cannot open {store.uri}: {store.hide_login(error.message)[:300]}") from None
-    if store.server:
-        yield runs_page(store.server, runs.experiment)
-        return
-    port, log = _free_port(port), record.folder / "ui.log"
-    command = [sys.executable, "-m", "uvicorn", "clusternet_ray.study.tracking.server:app"]
+    return runs.experiment
+
+
+@contextmanager
+def _serving(store: Store, port: int, token: str) -> Iterator[None]:
+    command = [sys.executable, "-P", "-m", "uvicorn", "clusternet_ray.study.tracking.server:app"]
+    command += ["--app-dir", str(Path(__file__).parents[2])]  # not the current folder, which may be a colleague's
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--no-access-log", "--ws", "none"]  # both would log the token
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_TRACKING")}
+    environment |= {TOKEN_VARIABLE: token, PORT_VARIABLE: str(port)}
     environment |= {  # what `mlflow server` would pass on
         "_MLFLOW_SERVER_FILE_STORE": store.uri,
         "_MLFLOW_SERVER_REGISTRY_STORE": store.uri,
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": (record.folder / ARTIFACTS).as_uri(),
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": (store.folder / ARTIFACTS).as_uri(),
     }
+    log = store.folder / "ui.log"
     with log.open("w") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
     try:
         give_up_at = time.monotonic() + START_SECONDS
         while not _answers(port):
             if server.poll() is not None or time.monotonic() > give_up_at:
-                raise InputError(f"The MLflow UI did not start. See {log}.")
+                last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise InputError(f"The MLflow UI did not start. {last_line}")
             time.sleep(0.1)
-        yield runs_page(f"http://{HOST}:{port}", runs.experiment)
+        yield
     finally:
         server.terminate()
         server.wait()

@@ -144,9 +144,9 @@ def test_methods_state_the_actual_settings(page, study):
     text, best = " ".join(page.texts("#methods p")), Findings.read(study).best
     for words in ("63 simulated samples", f"k-means (k = {best.values['k']})", "width = 16", "40 epochs", "3-fold"):
         assert words in text
-    assert "9 samples were reserved" in text
+    assert "Of these samples, 9 were reserved" in text
     assert "adaptive" not in text
-    assert len(re.findall(r"\[\d\]", text)) == len(page.texts("#methods li"))
+    assert len(set(re.findall(r"\[\d\]", text))) == len(page.texts("#methods li"))
 
 
 def test_every_figure_is_a_file_and_the_page_is_in_mlflow(page, study):

@@ -7,10 +7,13 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import requests
 from processes import CLUSTERNET, Background, wait_for
+
+from clusternet_ray.study.ui import in_browser
 
 UNSHARE = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
 
@@ -33,13 +36,17 @@ def test_the_printed_link_opens_a_table_of_scores_sorted_by_validation(grid, bro
     with Background([*CLUSTERNET, "ui", study, "--no-browser"], tmp_path / "log") as ui:
         ui.until(lambda: "http" in ui.log.read_text())
         browser.call("Emulation.setDeviceMetricsOverride", width=2400, height=900, deviceScaleFactor=1, mobile=False)
-        browser.open(re.search(r"http\S+", ui.log.read_text())[0])
+        with patch("webbrowser.open") as launch, in_browser(re.search(r"http\S+", ui.log.read_text())[0]):
+            [opened] = wait_for(lambda: launch.call_args).args
+            assert "token" not in opened
+            browser.open(opened)
+            while len(browser.seen("Page.loadEventFired")) < 2:  # the private file, then the page that it leads to
+                browser.receive()
         wait_for(lambda: "trial 3: k=10" in browser.evaluate("document.body.innerText"))
         page = browser.evaluate("document.body.innerText")
         panel = browser.evaluate("localStorage.getItem('mlflow.assistant.panelOpen_v1')")
-        assistant = requests.get(
-            f"{browser.evaluate('location.origin')}/ajax-api/3.0/mlflow/assistant/config", timeout=60
-        )
+        origin, query, cookies = browser.evaluate("[location.origin, location.search, document.cookie]")
+        assistant = requests.get(f"{origin}/ajax-api/3.0/mlflow/assistant/config{query}", timeout=60)
         browser.open("about:blank")
         browser.call("Emulation.clearDeviceMetricsOverride")
         ui.family()
@@ -47,5 +54,6 @@ def test_the_printed_link_opens_a_table_of_scores_sorted_by_validation(grid, bro
         assert (ui.finish(), "Traceback" in ui.log.read_text()) == (130, False)
         wait_for(lambda: not ui.family(), "the server to end")
     assert (panel or "false", assistant.status_code) == ("false", 404)
+    assert "clusternet" not in cookies
     assert "Sort: val_auroc" in page
     assert all(text in page for text in ("test_balanced_accuracy", "trial 1: k=6", "trial 3: k=10"))

@@ -30,7 +30,12 @@ def test_runs_reach_a_server_with_a_login_that_was_down_during_training(grid, tm
                 requests.get(f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get", timeout=60).status_code == 401
             )
             login = {"MLFLOW_TRACKING_USERNAME": "admin", "MLFLOW_TRACKING_PASSWORD": PASSWORD}
-            output = run(*grid[0], "--out", study, env=os.environ | login)
+            address = f"http://127.0.0.1:{port}"
+            named = ["--tracking-uri", address]
+            output = run("report", study, "--out", tmp_path / "page.html", *named, env=os.environ | login)
+            output += run("export", study, "--out", tmp_path / "m", "--register", "m", *named, env=os.environ | login)
+            login["MLFLOW_TRACKING_URI"] = address
+            output += run(*grid[0], "--out", study, env=os.environ | login)
             output += run("ui", study, "--no-browser", env=os.environ | login)
             refusal = run(
                 *grid[0], "--out", study, code=3, env=os.environ | login | {"MLFLOW_TRACKING_PASSWORD": "s3cret"}
@@ -40,6 +45,7 @@ def test_runs_reach_a_server_with_a_login_that_was_down_during_training(grid, tm
     assert "MLFLOW_TRACKING_PASSWORD" in refusal
     assert run_states(tmp_path / "server.db") == [(number, "FINISHED") for number in (1, 2, 3)]
     assert len(list((tmp_path / "artifacts").rglob("test_confusion.csv"))) == 3
+    assert [len(list((tmp_path / "artifacts").rglob(name))) for name in ("page.html", "MLmodel")] == [1, 1]
     assert not (study / "mlflow.db").exists()
     written = [
         path.read_bytes() for path in (*study.rglob("*"), tmp_path / "log", tmp_path / "server.db") if path.is_file()

@@ -1,6 +1,7 @@
 """The MLflow model's code. MLflow stores this file beside the exported model, so nothing is pickled.
 
-Stored copies run with later releases, and so use only the package's public names.
+The model carries a copy of the package too. A program that has already imported a later release runs this file with
+that one, so it uses only the package's public names.
 """
 
 from typing import Any

@@ -1,33 +1,56 @@
 """Add an exported model to MLflow's model registry."""
 
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
+from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import Unfinished
 from clusternet_ray.study.chatter import chatter_to_log
-from clusternet_ray.study.record.study import Study
 from clusternet_ray.study.record.trial import Trial
 from clusternet_ray.study.tracking.runs import Runs
-from clusternet_ray.study.tracking.stores import Store, server_from_environment
-from clusternet_ray.version import __version__
+from clusternet_ray.study.tracking.stores import Store
+
+# The model carries our own code. Whatever an index offers under our name is somebody else's.
+PACKAGE = Path(__file__).parents[2]
+PREDICTION_LIBRARIES = (
+    "charset-normalizer",
+    "fastexcel",
+    "h5py",
+    "joblib",
+    "lazy-loader",
+    "mlflow",
+    "numba",
+    "numpy",
+    "pandas",
+    "polars",
+    "pyarrow",
+    "safetensors",
+    "scipy",
+    "torch",
+    "torch-geometric",
+    "xxhash",
+)
 
 
-def register_model(study: Study, trial: Trial, model: Path, name: str) -> str:
+def register_model(store: Store, trial: Trial, classifier: Classifier, name: str) -> str:
     """Returns the new version's `models:/` URI."""
-    store = Store.of(study, server_from_environment())
-    with chatter_to_log(study.folder), store.environment(), tempfile.TemporaryDirectory() as scratch:
+    with chatter_to_log(store.folder), store.environment(), tempfile.TemporaryDirectory() as scratch:
         import mlflow
 
+        # Saved afresh, since the exported folder may also hold files of the user's.
+        classifier.save(Path(scratch, "classifier"))
         mlflow.pyfunc.save_model(
             Path(scratch, "model"),
             python_model=str(Path(__file__).with_name("pyfunc.py")),
-            artifacts={"model": str(model.absolute())},
-            pip_requirements=[f"clusternet-ray>={__version__}"],  # else MLflow pins a torch that pip cannot find
+            artifacts={"model": str(Path(scratch, "classifier"))},
+            code_paths=[str(PACKAGE)],
+            # No index has a version with a suffix like +cpu.
+            pip_requirements=[f"{library}=={version(library).partition('+')[0]}" for library in PREDICTION_LIBRARIES],
         )
         try:
             runs = Runs(store)
-            runs.log(trial)
-            client, run = runs.client, runs.run_id(trial.number)
+            client, run = runs.client, runs.run_of(trial)
             try:
                 client.create_registered_model(name)
             except mlflow.MlflowException as error:
@@ -35,8 +58,8 @@ def register_model(study: Study, trial: Trial, model: Path, name: str) -> str:
                     raise
             place = f"models/{Path(scratch).name}"  # a later export must not replace an earlier version's files
             client.log_artifacts(run, str(Path(scratch, "model")), place)
-            version = client.create_model_version(name, f"{client.get_run(run).info.artifact_uri}/{place}", run)
+            added = client.create_model_version(name, f"{client.get_run(run).info.artifact_uri}/{place}", run)
         except mlflow.MlflowException as error:
             reason = store.hide_login(error.message)[:300]
-            raise Unfinished(f"{model} is written, but MLflow did not register it: {reason}") from None
-    return f"models:/{name}/{version.version}"
+            raise Unfinished(f"The model is written, but MLflow did not register it: {reason}") from None
+    return f"models:/{name}/{added.version}"

@@ -1,9 +1,10 @@
 """One MLflow run for each trial that has ended."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from clusternet_ray.study.record.lock import is_running
+from clusternet_ray.study.record.study import SUMMARY
 from clusternet_ray.study.record.trial import Trial, varied_settings
 from clusternet_ray.study.results.verdict import verdict
 from clusternet_ray.study.tracking.contents import run_files, run_metrics, run_tags
@@ -21,7 +22,7 @@ class Runs:
     """The study's runs in one store. A run is found by its trial's number, and is whole once it has ended."""
 
     def __init__(self, store: Store) -> None:
-        self.study = store.study
+        self.store, self.study = store, store.study
         self.client, self.experiment = store.connect()
         self._runs: dict[int, tuple[str, str]] = {}
         token = None
@@ -31,8 +32,24 @@ class Runs:
             if not (token := page.token):
                 break
 
-    def run_id(self, trial: int) -> str:
-        return self._runs[trial][0]
+    def run_of(self, trial: Trial) -> str:
+        """The id of the trial's run, which is made if need be."""
+        if not self.store.server:
+            self.refill()
+        self.log(trial)
+        return self._runs[trial.number][0]
+
+    def refill(self) -> None:
+        """Add the runs that a killed sweep, a lost database or tracking elsewhere has left out."""
+        if self.store.folder == self.study.folder and is_running(self.study.folder):  # that sweep sends its own
+            return
+        trials, known = self.study.trials(), len(self._runs)
+        varied = varied_settings([trial.values for trial in trials])
+        for trial in trials:
+            if trial.state != "unfinished":
+                self.log(trial, varied)
+        if len(self._runs) > known and (self.study.folder / SUMMARY).exists():
+            self.describe(self.study.summary())
 
     def log(self, trial: Trial, varied: Sequence[str] = ()) -> None:
         from mlflow.entities import Metric, Param, RunTag
@@ -64,10 +81,6 @@ class Runs:
         self.client.set_experiment_tag(self.experiment, "mlflow.note.content", "\n\n".join([*verdict(summary), advice]))
         varied = varied_settings([trial.values for trial in self.study.trials()])
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, table_view(varied))
-
-    def attach(self, trial: Trial, file: Path) -> None:
-        self.log(trial)
-        self.client.log_artifact(self.run_id(trial.number), str(file))
 
 
 def _status(trial: Trial) -> int:

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from unittest.mock import patch
 from urllib.parse import quote, unquote, urlsplit
@@ -11,8 +13,10 @@ from urllib.parse import quote, unquote, urlsplit
 from filelock import FileLock
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.progress import Progress
+from clusternet_ray.study.record.lock import cut_outward_links, is_writable
 from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.tracking.database import ARTIFACTS, DATABASE, prepare_database
+from clusternet_ray.study.tracking.database import ARTIFACTS, DATABASE, copy_database, prepare_database
 from clusternet_ray.study.tracking.view import VIEW_TAG, table_view
 
 if TYPE_CHECKING:
@@ -21,27 +25,57 @@ if TYPE_CHECKING:
 
 # MLflow's own retries take minutes. Ours wait between deliveries instead, while training goes on.
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+# MLflow would add the current folder's uv.lock and pyproject.toml to a model, and install from those.
+WITHOUT_UV = {"MLFLOW_UV_AUTO_DETECT": "false"}
 
 
 @dataclass(frozen=True)
 class Store:
     study: Study
+    folder: Path  # holds the database, the artifacts and the log
     server: str | None = None  # without credentials
     login: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, study: Study, tracking_uri: str | None = None) -> "Store":
-        """The server that is named, else the one that the study last used, else the study's own database."""
-        server, login = split_login(tracking_uri)
-        return cls(study, server or study.search.tracking_uri, login)
+        """The server that the caller or the environment names, else the study's own database.
+
+        Never the server that the study records: in a colleague's study, it would be sent our password and data.
+        """
+        return cls(study, study.folder, *split_login(tracking_uri or server_from_environment()))
 
     @property
     def uri(self) -> str:
-        return self.server or f"sqlite:///{quote(str(self.study.folder / DATABASE))}"
+        return self.server or f"sqlite:///{quote(str(self.folder / DATABASE))}"
+
+    def mention_earlier_server(self, progress: Progress) -> None:
+        if self.study.search.tracking_uri and not self.server:
+            progress.say(
+                "This study was once tracked on an MLflow server. Its own database is used now, since a server is "
+                "contacted only when you name it with --tracking-uri or MLFLOW_TRACKING_URI."
+            )
+
+    @contextmanager
+    def apart(self) -> Iterator["Store"]:
+        """The same runs, with nothing written into the study. Its database is copied to a private folder."""
+        with TemporaryDirectory() as scratch:
+            if not self.server:
+                copy_database(self.folder, Path(scratch))
+            yield replace(self, folder=Path(scratch))
+
+    @contextmanager
+    def where_writable(self) -> Iterator["Store"]:
+        """In the study's folder if we may write there, and apart from it otherwise."""
+        if is_writable(self.folder):
+            cut_outward_links(self.folder)
+            yield self
+        else:
+            with self.apart() as copy:
+                yield copy
 
     @contextmanager
     def environment(self) -> Iterator[None]:
-        with patch.dict(os.environ, IMPATIENT | self.login):
+        with patch.dict(os.environ, IMPATIENT | WITHOUT_UV | self.login):
             yield
 
     def connect(self) -> tuple["MlflowClient", str]:
@@ -51,15 +85,15 @@ class Store:
 
         _artifact_repos_cache.clear()  # by run, so a study that has moved would write to its old folder
         name = f"{self.study.name[:200]} ({self.study.id[:8]})"
-        with FileLock(self.study.folder / ".mlflow.lock"):  # processes that race to create the database fail
+        with FileLock(self.folder / ".mlflow.lock"):  # processes that race to create the database fail
             if not self.server:
-                prepare_database(self.study)
+                prepare_database(self.folder)
             client = MlflowClient(self.uri, self.uri)
             if experiment := client.get_experiment_by_name(name):
                 if experiment.lifecycle_stage == "deleted":
                     client.restore_experiment(experiment.experiment_id)
                 return client, experiment.experiment_id
-            location = None if self.server else (self.study.folder / ARTIFACTS).as_uri()
+            location = None if self.server else (self.folder / ARTIFACTS).as_uri()
             tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: table_view([])}
             return client, client.create_experiment(name, location, tags)
 

@@ -24,6 +24,7 @@ class Tracker:
         self.error = ""
         self._waiting: list[Trial | Mapping[str, Any]] = []
         self._wake, self._give_up_at = threading.Event(), float("inf")
+        self._abandoned = threading.Event()
         self._thread = threading.Thread(target=self._deliver, daemon=True)
 
     def submit(self, item: Trial | Mapping[str, Any]) -> None:
@@ -38,16 +39,26 @@ class Tracker:
             self._thread.start()
         self._wake.set()
 
-    def close(self, patience: float) -> bool:
-        """Wait for the deliveries, for `patience` seconds if they are failing, and say whether all have arrived."""
+    def close(self, patience: float, hard: bool = False) -> bool:
+        """Wait for the deliveries, and say whether all have arrived.
+
+        Args:
+            patience: Seconds to wait while they are failing.
+            hard: Stop after those seconds even if they are only slow.
+        """
         self._give_up_at = time.monotonic() + patience
         self.start()
-        self._thread.join()
+        self._thread.join(patience if hard else None)
+        self.abandon()
+        if self._waiting and not self.error:
+            self.error = "the time was up."
         return not self._waiting
 
     def abandon(self) -> None:
         """Finish the run that is being written, so that none is left RUNNING."""
-        del self._waiting[1:]
+        if self._abandoned.is_set():
+            return
+        self._abandoned.set()
         self._give_up_at = 0.0
         if self._thread.is_alive():
             self._wake.set()
@@ -55,11 +66,11 @@ class Tracker:
 
     def _deliver(self) -> None:
         runs = None
-        while self._waiting or self._give_up_at == float("inf"):
+        while (self._waiting or self._give_up_at == float("inf")) and not self._abandoned.is_set():
             self._wake.clear()
             try:
                 runs = runs or Runs(self.store)
-                while self._waiting:
+                while self._waiting and not self._abandoned.is_set():
                     item = self._waiting[0]
                     runs.log(item, self.varied) if isinstance(item, Trial) else runs.describe(item)
                     self._waiting.pop(0)
@@ -78,7 +89,7 @@ class Tracker:
                     return
                 if time.monotonic() > self._give_up_at:
                     return
-                time.sleep(RETRY_SECONDS)
+                self._abandoned.wait(RETRY_SECONDS)
             else:
                 if self._give_up_at == float("inf"):
                     self._wake.wait()

@@ -8,11 +8,14 @@ from clusternet_ray.study.record.trial import SPLITS
 
 VIEW = "trials"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+# `ui` hands these to its server in the environment, which other users cannot read as they can a command line.
+TOKEN_VARIABLE, PORT_VARIABLE = "CLUSTERNET_UI_TOKEN", "CLUSTERNET_UI_PORT"
 
 
-def runs_page(server: str, experiment: str) -> str:
+def runs_page(server: str, experiment: str, token: str | None = None) -> str:
     """Left to itself, the UI opens on its view for language models, and its table shows no scores."""
-    return f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
+    query = f"?token={token}" if token else ""
+    return f"{server}/{query}#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
 
 
 def table_view(settings: Sequence[str]) -> str:

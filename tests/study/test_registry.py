@@ -1,0 +1,58 @@
+import json
+import shutil
+import subprocess
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from packaging.requirements import Requirement
+
+import clusternet_ray as cn
+from clusternet_ray.study.record.study import Study
+
+STORED = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
+PREDICTING = """
+import importlib.util, sys
+sys.path.append("libraries")
+assert not any(map(importlib.util.find_spec, ["clusternet_ray", "ray", "optuna"]))
+import mlflow, pandas
+print(mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv("table.csv"))["p_positive"].tolist())
+"""
+
+
+def borrow(requirements, folder, done):
+    """Link these installed libraries and their own requirements into the folder, as pip would have installed them."""
+    for requirement in map(Requirement, requirements):
+        if requirement.name in done or (requirement.marker and not requirement.marker.evaluate({"extra": ""})):
+            continue
+        done.add(requirement.name)
+        library = distribution(requirement.name)
+        for name in {file.parts[0] for file in library.files} - {"..", "__pycache__"}:
+            if not (folder / name).exists():
+                (folder / name).symlink_to(library.locate_file(name))
+        borrow(library.requires or [], folder, done)
+
+
+def test_a_registered_model_predicts_with_only_its_listed_requirements(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("uv.lock", "pyproject.toml"):
+        (tmp_path / name).write_text('name = "clusternet-ray"')
+    study = shutil.copytree(STORED, tmp_path / "study")
+    cn.export(study, "model")
+    (tmp_path / "model" / "patients.csv").write_text("private")
+    model = cn.export(study, "model", trial=2, register="name")
+    [registered] = (path.parent for path in study.rglob("MLmodel"))
+    requirements = (registered / "requirements.txt").read_text()
+    assert not any(word in requirements + (registered / "conda.yaml").read_text() for word in ("clusternet", "+"))
+    assert not any(path.name in ("uv.lock", "patients.csv") for path in registered.rglob("*"))
+
+    samples = Study.open(study).load_samples(range(3))
+    tables = (pd.DataFrame(s.points, columns=["x [nm]", "y [nm]"]).assign(sample=s.name) for s in samples)
+    pd.concat(tables).to_csv("table.csv", index=False)
+    (tmp_path / "libraries").mkdir()
+    borrow(requirements.split(), tmp_path / "libraries", set())
+    output = subprocess.check_output([sys.executable, "-I", "-S", "-c", PREDICTING, registered], text=True)
+    expected = [prediction.probabilities["positive"] for prediction in cn.predict(model, samples)]
+    assert json.loads(output.splitlines()[-1]) == pytest.approx(expected, abs=1e-4)
