@@ -15,8 +15,8 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.graphs import build_graphs
 from clusternet_ray.prediction.familiarity import familiar_ranges, measure, unfamiliar_notes
-from clusternet_ray.readers import as_samples, common_layout
-from clusternet_ray.readers.inputs import input_bytes
+from clusternet_ray.readers import ReadOptions, as_samples, common_layout, settle_groups
+from clusternet_ray.readers.inputs import doubts_about_groups, input_bytes
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.training.automatic import automatic_values
 from clusternet_ray.training.checks import training_problems
@@ -25,6 +25,8 @@ from clusternet_ray.training.fit import Task, fit_folds
 from clusternet_ray.training.recipe import Recipe, refuse_unknown
 from clusternet_ray.training.splits import TEST, Fold, assign_roles, number_blocks
 from clusternet_ray.training.threads import torch_threads
+
+_OVERRULE = "Here, give fit the groups, or give read_dataset ReadOptions(independent=True)."
 
 
 class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
@@ -51,9 +53,11 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"networks must be at least 1, not {self.networks}.")
         self.classes_, labels = np.unique(y, return_inverse=True)
         samples = [replace(sample, label=str(label)) for sample, label in zip(as_samples(X), y, strict=True)]
-        if groups is not None:
-            samples = [replace(sample, group=str(group)) for sample, group in zip(samples, groups, strict=True)]
         layout, problems = common_layout([s.name for s in samples], [s.layout for s in samples])
+        if groups is None:
+            problems += [f"{doubt} {_OVERRULE}" for doubt in doubts_about_groups(samples, ReadOptions())]
+            groups = settle_groups(samples, [1] * len(samples), ReadOptions())
+        samples = [replace(sample, group=group) for sample, group in zip(samples, groups, strict=True)]
         problems += [f"{s.name} is reserved, and fit trains on all that it gets." for s in samples if s.reserved]
         copies = find_copies(samples)
         blocks, none = number_blocks([s.group for s in samples], copies), np.zeros(len(samples), bool)
@@ -75,6 +79,7 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
             [str(name) for name in self.classes_],
             self.seed,
             weights,
+            ReadOptions().with_shared_steps([sample.history.options for sample in samples]),
             familiar=familiar_ranges(measures),
             provenance={"simulated": any(sample.simulated for sample in samples)},
         )
@@ -83,7 +88,8 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Sequence[Any]) -> np.ndarray:
         """All classes are equally likely for a sample without clusters."""
         check_is_fitted(self)
-        model, samples = self.classifier_, as_samples(X)
+        model = self.classifier_
+        samples = as_samples(X, model.reading.for_new_data(ReadOptions()))
         if odd := [(n, note) for n, note in enumerate(unfamiliar_notes(model.familiar, measure(samples))) if note]:
             warnings.warn(f"{len(odd)} of X are unfamiliar. X[{odd[0][0]}] is {odd[0][1]}", stacklevel=2)
         return np.concatenate([model.probabilities(model.graphs(batch)) for batch in in_batches(samples, input_bytes)])

@@ -13,10 +13,11 @@ from clusternet_ray.phrases import listed
 from clusternet_ray.progress import Progress
 from clusternet_ray.readers import Data, ReadOptions
 from clusternet_ray.readers.agreement import common_layout
-from clusternet_ray.readers.dataset import Dataset, read_dataset, read_mixed
+from clusternet_ray.readers.dataset import Dataset, read_mixed
 from clusternet_ray.readers.options import ALL_CHANNELS
 from clusternet_ray.readers.steps.channels import advice_to_choose
 from clusternet_ray.samples import Sample
+from clusternet_ray.storage import local_path
 from clusternet_ray.training.automatic import automatic_values
 from clusternet_ray.training.checks import naming_problems, scale_notes, training_problems
 from clusternet_ray.training.copies import find_copies
@@ -33,13 +34,14 @@ def inspect(
     Args:
         sheet: A PNG file to draw some samples of each class into, with the clusters that `quick` would use.
     """
+    sheet = None if sheet is None else local_path(sheet, "--sheet")
     dataset = _read(data, reading or ReadOptions(), progress or Progress())
     samples = dataset.samples
     copies = find_copies(samples)
     blocks = number_blocks([sample.group for sample in samples], copies)
     reserved = np.array([sample.reserved for sample in samples], bool)
     if sheet is not None and samples:
-        _draw(samples, Path(sheet))
+        _draw(samples, sheet)
     dataset.notes += scale_notes(samples)
     obstacles = naming_problems(samples) + training_problems(samples, copies, blocks, reserved, DEFAULT_FOLDS)
     return _summarise(dataset) | {"training_problems": dataset.doubts + obstacles}
@@ -47,14 +49,14 @@ def inspect(
 
 def _read(data: Data, options: ReadOptions, progress: Progress) -> Dataset:
     """As `read_dataset`, but where no channel is chosen, files are read whole and the need to choose is a note."""
-    if options.channels:
-        return read_dataset(data, options, progress)
-    dataset = read_mixed(data, replace(options, channels=ALL_CHANNELS), progress)
-    holders = defaultdict(list)
-    for sample in dataset.samples:
-        holders[sample.channel_names].append(sample.name)
-    dataset.notes += [f"{listed(names, 3)}: {advice_to_choose(list(c))}" for c, names in holders.items() if c]
-    layouts = [replace(sample.layout, channels=()) for sample in dataset.samples]
+    dataset = read_mixed(data, replace(options, channels=options.channels or ALL_CHANNELS), progress)
+    layouts = [sample.layout for sample in dataset.samples]
+    if not options.channels:
+        holders = defaultdict(list)
+        for sample in dataset.samples:
+            holders[sample.channel_names].append(sample.name)
+        dataset.notes += [f"{listed(names, 3)}: {advice_to_choose(list(c))}" for c, names in holders.items() if c[1:]]
+        layouts = [replace(layout, channels=()) for layout in layouts]
     dataset.layout, disagreements = common_layout([sample.name for sample in dataset.samples], layouts)
     dataset.problems += disagreements
     return dataset
@@ -77,6 +79,7 @@ def _summarise(dataset: Dataset) -> dict[str, Any]:
         "reserved": sum(sample.reserved for sample in samples),
         "simulated": any(sample.simulated for sample in samples),
         "skipped": [{"sample": name, "reason": reason} for name, reason in dataset.skipped],
+        "passed_over": [{"file": name, "reason": reason} for name, reason in dataset.passed_over],
         "notes": dataset.notes,
         "problems": dataset.problems,
     }
@@ -115,4 +118,4 @@ def _draw(samples: list[Sample], sheet: Path) -> None:
     if sheet.exists() and SOFTWARE.encode() not in sheet.read_bytes():
         raise InputError(f"{sheet} already exists and is not a picture of ours. Choose a new --sheet.")
     k = automatic_values(np.array([len(sample.points) for sample in samples]))["k"]
-    save_figure(contact_sheet(samples, KMeans(k), seed=0), sheet)
+    save_figure(contact_sheet(samples, KMeans(k), seed=0), sheet, private=True)

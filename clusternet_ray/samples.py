@@ -1,7 +1,7 @@
 """One localization cloud and what is known about it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,6 +27,17 @@ class Layout:
         return cls(document["unit"], document["dimensions"], tuple(document["channels"]))
 
 
+@dataclass(frozen=True)
+class History:
+    """What reading has done to a sample, so that no step is taken twice and no warning is lost on the way."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)  # the reading options that are not at their default
+    localizations: int = 0  # how many it had when it was checked for repeated rows
+    cut_from: str | None = None  # the table in memory that it is a piece of
+    doubt: str | None = None  # why `doubted_group` cannot be trusted for training
+    doubted_group: str | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The localizations of one cell or structure."""
@@ -41,6 +52,7 @@ class Sample:
     channel_names: tuple[str, ...] = ()
     file_scale: tuple[float, ...] = (1.0, 1.0, 1.0)  # per axis: points = the file's own coordinates × this
     simulated: bool = False
+    history: History = field(default_factory=History, repr=False)
 
     def __post_init__(self) -> None:
         points = np.asarray(self.points, dtype=np.float64)
@@ -56,6 +68,11 @@ class Sample:
     @property
     def layout(self) -> Layout:
         return Layout(self.unit, self.points.shape[1], self.channel_names)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why its group cannot be trusted for training. Giving it another group settles that."""
+        return self.history.doubt if self.group == self.history.doubted_group else None
 
     @property
     def radius(self) -> float:

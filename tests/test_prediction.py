@@ -81,13 +81,13 @@ def test_a_models_quality_steps_apply_again(fitted, tmp_path):
     good, junk = NEW[0].points, NEW[1].points
     table = np.vstack([np.c_[good, np.full(len(good), 100)], np.c_[junk, np.full(len(junk), 900)]])
     write_csv(tmp_path / "s.csv", table, "x [nm],y [nm],photons")
-    [filtered], [clean] = cn.predict(tmp_path / "model", tmp_path / "s.csv"), cn.predict(tmp_path / "model", NEW[:1])
+    [filtered], [clean] = cn.predict(tmp_path / "model", tmp_path / "s.csv"), cn.predict(fitted.classifier_, NEW[:1])
     assert filtered.probabilities == pytest.approx(clean.probabilities)
 
 
 def test_a_damaged_edited_or_newer_model_is_refused(model):
     description = json.loads((model / "model.json").read_text())
-    for change, message in ({"format": 2}, "Upgrade"), ({"classes": list("abcdefg")}, "does not describe"):
+    for change, message in ({"format": 99}, "Upgrade"), ({"classes": list("abcdefg")}, "does not describe"):
         (model / "model.json").write_text(json.dumps(description | change))
         with pytest.raises(cn.InputError, match=message):
             cn.Classifier.load(model)
@@ -236,3 +236,58 @@ def test_a_file_in_the_wrong_unit_is_named_and_does_not_become_familiar():
     estimator = cn.ClusterNetClassifier({"epochs": 1, "views": 1}, networks=1).fit(samples, [s.label for s in samples])
     with pytest.warns(UserWarning, match=r"1 of X are unfamiliar. X\[3\] is far outside"):
         estimator.predict(samples)
+
+
+def test_a_models_steps_apply_to_samples_once_or_are_an_error(fitted, tmp_path):
+    options = cn.ReadOptions(filters=("photons<=500",), merge_blinks=True, tile=1e6)
+    model, points = replace(fitted.classifier_, reading=options), NEW[0].points
+    columns = np.c_[points, np.arange(len(points)) % 7 * 100, np.arange(len(points)) * 9]
+    write_csv(tmp_path / "s.csv", columns, "x [nm],y [nm],photons,frame")
+    samples = cn.read_dataset(tmp_path / "s.csv", options).samples
+    [expected] = cn.predict(model, tmp_path / "s.csv")
+    assert expected.predicted and cn.predict(model, samples) == [expected]
+    assert cn.explain(model, samples, tmp_path / "why", budget=2000)[0].predicted == expected.predicted
+    [bare] = cn.predict(model, NEW[:1])
+    assert (bare.predicted, "read_dataset or from_table" in bare.note) == (None, True)
+    deep = replace(NEW[0], points=np.c_[points, points[:, 0]])
+    assert cn.predict(replace(model, reading=cn.ReadOptions(flatten=True)), deep) == cn.predict(
+        fitted.classifier_, NEW[0]
+    )
+
+
+def test_an_unusable_array_gets_a_row_and_the_others_their_classes(fitted, tmp_path):
+    data, nm = [np.empty((0, 2)), NEW[0].points, [], None, np.full((5, 2), np.nan)], cn.ReadOptions(unit="nm")
+    predictions = cn.predict(fitted.classifier_, data, reading=nm)
+    explanations = cn.explain(fitted.classifier_, data, tmp_path / "why", reading=nm, budget=2000)
+    for found in (predictions, explanations):
+        assert [row.predicted is not None for row in found] == [False, True, False, False, False]
+        assert "no localizations" in found[0].note
+
+
+def test_a_doubled_sample_gets_the_answer_of_the_single_one(fitted):
+    doubled = replace(NEW[0], points=np.vstack([NEW[0].points] * 2))
+    assert cn.predict(fitted.classifier_, doubled) == cn.predict(fitted.classifier_, NEW[0])
+
+
+def test_urls_are_refused(fitted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, url = fitted.classifier_, "s3://bucket/out"
+    for call in (
+        lambda: cn.predict(model, url),
+        lambda: cn.predict(model, NEW, url),
+        lambda: cn.explain(model, NEW, url),
+        lambda: cn.inspect(NEW, sheet=f"{url}.png"),
+        lambda: cn.write_samples(NEW, url),
+    ):
+        with pytest.raises(cn.InputError, match="is a URL"):
+            call()
+    assert not list(tmp_path.iterdir())
+
+
+def test_fit_stops_for_an_overlooked_patient_column(tmp_path):
+    cn.write_samples(NEW[:12], tmp_path)
+    lines = [f"{sample.name}.parquet,{'ab'[n // 6]},{n // 2}" for n, sample in enumerate(NEW[:12])]
+    (tmp_path / "manifest.csv").write_text("\n".join(["file,label,origin", *lines]))
+    samples = cn.read_dataset(tmp_path).samples
+    with pytest.raises(cn.InputError, match="'origin' looks like patients"):
+        cn.ClusterNetClassifier().fit(samples, [sample.label for sample in samples])

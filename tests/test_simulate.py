@@ -167,7 +167,7 @@ def test_files_hold_the_samples_and_their_labels(tmp_path, difference):
             sample.channel_names[i] for i in np.ravel(sample.channels) if i is not None
         ]
         assert list(columns) == ["x [nm]", "y [nm]", "z [nm]"][: sample.layout.dimensions]
-        assert np.array_equal(np.column_stack(list(columns.values())), sample.points.astype(np.float32))
+        assert np.array_equal(np.column_stack(list(columns.values())), sample.points)
         assert metadata[b"simulated"] == b"true"
         assert json.loads(metadata[b"gt_label_map"])[metadata[b"gt_label"].decode()] == sample.label
 

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -52,11 +53,21 @@ def inspect(
     found = inspect(data, reading=reading, sheet=sheet)
     if as_json:
         print(json.dumps(found, indent=1))
-    elif found["samples"]:
-        _print_summary(found)
+    else:
+        if found["samples"]:
+            _print_summary(found)
+        _print_passed_over(found["passed_over"])
     raise_problems("The data cannot be used", found["problems"])
     if not as_json:
         print(f"Drew {sheet}." if sheet else "To see samples with their clusters, add --sheet sheet.png.")
+
+
+def _print_passed_over(entries: list[dict[str, str]]) -> None:
+    files = defaultdict(list)
+    for entry in entries:
+        files[entry["reason"]].append(entry["file"])
+    for reason, names in files.items():
+        print(f"Passed over, since {'it' if len(names) == 1 else 'each'} {reason}: {', '.join(names)}")
 
 
 def _print_summary(found: dict[str, Any]) -> None:

@@ -10,9 +10,10 @@ from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, find_s
 from clusternet_ray.explanations.subgraphx.search import check_limits
 from clusternet_ray.graphs import GraphSet, build_graphs, cluster_labels
 from clusternet_ray.phrases import suggest
-from clusternet_ray.prediction.classify import predict
+from clusternet_ray.prediction.classify import classify
 from clusternet_ray.progress import Progress
-from clusternet_ray.readers import conform
+from clusternet_ray.readers import ReadOptions, conform
+from clusternet_ray.readers.inputs import Missing, read_entries
 from clusternet_ray.samples import Sample
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.training.threads import torch_threads
@@ -59,13 +60,27 @@ def explain_sample(
 ) -> Explanation:
     """Find the clusters that matter most for the class that the model predicts. A bad sample gets only a note.
 
+    The model's quality steps apply, unless the sample has been through them.
+
     Args:
         size: The most clusters to choose.
         network: The one to explain. By default the one that, on this sample, is most like the whole model.
         budget: The search's work, in clusters put through the network.
     """
     check_request(classifier, size, network, budget)
-    [prediction] = predict(classifier, [sample], progress=Progress(quiet=True))
+    entries, _ = read_entries(sample, classifier.reading.for_new_data(ReadOptions()))
+    if len(entries) > 1:
+        return Explanation(sample.name, note=f"the model cuts it into {len(entries):,} samples; `explain` takes each")
+    return explain_entry(classifier, entries[0], size, network, budget)
+
+
+def explain_entry(
+    classifier: Classifier, sample: Sample | Missing, size: int, network: str | None, budget: int
+) -> Explanation:
+    """As `explain_sample`, for what reading gave. No step is taken again."""
+    if isinstance(sample, Missing):
+        return Explanation(sample.name, note=sample.reason)
+    [prediction] = classify(classifier, [sample], ReadOptions(), Progress(quiet=True))
     if prediction.predicted is None:
         return Explanation(sample.name, note=prediction.note)
     target, probability = classifier.classes.index(prediction.predicted), prediction.probabilities[prediction.predicted]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clusternet_ray.batching import in_workers
 from clusternet_ray.classifier import Classifier
-from clusternet_ray.explanations.explanation import Explanation, check_request, explain_sample
+from clusternet_ray.explanations.explanation import Explanation, check_request, explain_entry
 from clusternet_ray.explanations.file_names import safe_file_name
 from clusternet_ray.explanations.picture import explanation_figure
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE
@@ -18,7 +18,7 @@ from clusternet_ray.progress import Progress
 from clusternet_ray.readers import Data, ReadOptions, require_inputs
 from clusternet_ray.readers.inputs import Missing, read_entries
 from clusternet_ray.samples import Sample
-from clusternet_ray.storage import claim_folder
+from clusternet_ray.storage import claim_folder, local_path
 
 PICTURE_SUFFIX = ".subgraph.png"  # tells our pictures from any that the user has put beside them
 PARALLEL_SAMPLES = 16  # below this, starting worker processes costs more than it saves
@@ -45,7 +45,7 @@ def explain(
     """
     classifier = Classifier.of(model)
     check_request(classifier, size, network, budget)
-    out, progress = Path(out).absolute(), progress or Progress()
+    out, progress = local_path(out, "--out").absolute(), progress or Progress()
     options = classifier.reading.for_new_data(reading or ReadOptions())
     inputs = require_inputs(data, options)
     claim_folder(out, "explanation")
@@ -79,8 +79,8 @@ def _run(
     classifier: Classifier, size: int, network: str | None, budget: int, job: tuple[Sample | Missing, Path]
 ) -> Explanation:
     entry, picture = job
+    explanation = explain_entry(classifier, entry, size, network, budget)
     if isinstance(entry, Missing):
-        return Explanation(entry.name, note=entry.reason)
-    explanation = explain_sample(classifier, entry, size=size, network=network, budget=budget)
+        return explanation
     save_figure(explanation_figure(classifier, entry, explanation), picture)
     return replace(explanation, picture=picture.name)

@@ -33,9 +33,9 @@ def figure_bytes(figure: Figure, format: str = "png") -> bytes:
     return buffer.getvalue()
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path, private: bool = False) -> None:
     """Write the figure atomically, in the format of the path's suffix."""
-    write_bytes(path, figure_bytes(figure, path.suffix[1:]))
+    write_bytes(path, figure_bytes(figure, path.suffix[1:]), private=private)
 
 
 @cache

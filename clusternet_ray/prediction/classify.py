@@ -1,6 +1,6 @@
 """`predict`: one row for every sample, classified or not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,8 +10,10 @@ from clusternet_ray.prediction.familiarity import unfamiliar_notes
 from clusternet_ray.prediction.preparing import Prepared, prepare
 from clusternet_ray.progress import Progress
 from clusternet_ray.readers import Data, ReadOptions, require_inputs
+from clusternet_ray.readers.inputs import Input
 from clusternet_ray.settings import declared
 from clusternet_ray.stats.scores import predicted_classes
+from clusternet_ray.storage import local_path
 from clusternet_ray.tables import write_table
 
 NO_CLUSTERS = "no cluster of three or more localizations was found"
@@ -42,17 +44,14 @@ def predict(
     """
     classifier = Classifier.of(model)
     if out is not None:
-        _refuse_foreign_file(Path(out))
+        out = local_path(out, "--out")
+        _refuse_foreign_file(out)
     if views is not None:
         graphs = classifier.recipe.graphs
         declared(graphs)["views"].check("--views", views)
         classifier = replace(classifier, recipe=replace(classifier.recipe, graphs=replace(graphs, views=views)))
     options = classifier.reading.for_new_data(reading or ReadOptions())
-    inputs = require_inputs(data, options)
-    parts = prepare(
-        inputs, options, classifier.layout, classifier.recipe.graphs, classifier.seed, progress or Progress()
-    )
-    predictions = [prediction for part in parts for prediction in _classify(classifier, part)]
+    predictions = classify(classifier, require_inputs(data, options), options, progress or Progress())
     if out is not None:
         header = ["sample", "predicted", *(f"p_{name}" for name in classifier.classes), "note"]
         blank = [None] * len(classifier.classes)
@@ -60,8 +59,16 @@ def predict(
             [p.sample, p.predicted, *([round(v, 8) for v in p.probabilities.values()] or blank), p.note]
             for p in predictions
         )
-        write_table(Path(out), header, rows)
+        write_table(out, header, rows)
     return predictions
+
+
+def classify(
+    classifier: Classifier, inputs: Sequence[Input], options: ReadOptions, progress: Progress
+) -> list[Prediction]:
+    """With exactly these options, which the caller has joined with the model's."""
+    parts = prepare(inputs, options, classifier.layout, classifier.recipe.graphs, classifier.seed, progress)
+    return [prediction for part in parts for prediction in _classify(classifier, part)]
 
 
 def _refuse_foreign_file(out: Path) -> None:

@@ -4,11 +4,11 @@ from .agreement import settle_groups as settle_groups
 from .dataset import Dataset as Dataset
 from .dataset import read_dataset as read_dataset
 from .inputs import Data as Data
+from .inputs import as_samples as as_samples
 from .inputs import find_inputs as find_inputs
 from .inputs import require_inputs as require_inputs
 from .options import ReadOptions as ReadOptions
 from .reading import Reading as Reading
-from .reading import as_samples as as_samples
 from .reading import from_table as from_table
 from .reading import read_source as read_source
 from .sources.discovery import find_sources as find_sources

@@ -10,7 +10,7 @@ import numpy as np
 from clusternet_ray.errors import InputError
 from clusternet_ray.phrases import listed
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.sources.source import Source
+from clusternet_ray.readers.sources.source import InMemory, Source
 from clusternet_ray.samples import Layout, Sample
 
 T = TypeVar("T")
@@ -19,22 +19,27 @@ _UNITS = {"nm": "nm", "px": "pixels of unknown size", None: "no stated unit"}
 
 
 def settle_groups(
-    inputs: Sequence[Source | Sample], sample_counts: Sequence[int], options: ReadOptions
+    inputs: Sequence[Source | InMemory | Sample], sample_counts: Sequence[int], options: ReadOptions
 ) -> list[str | None]:
     """The group of each input's samples, given how many samples each gave.
 
     Samples from one patient's subfolder share a group. So do those from one file, except in a class's only file:
     that class could not be split into folds.
     """
-    files = Counter(item.label for item, count in zip(inputs, sample_counts, strict=True) if count)
-    was_cut = bool(options.split_by or options.tile) or max(sample_counts, default=0) > 1
-    by_file = was_cut and not options.independent
+    cut_from = [item.history.cut_from if isinstance(item, Sample) else None for item in inputs]
+    origins = [origin or item.name for origin, item in zip(cut_from, inputs, strict=True)]
+    wholes = {(item.label, origin) for item, origin, count in zip(inputs, origins, sample_counts, strict=True) if count}
+    files = Counter(label for label, _ in wholes)
+    # A Sample may have been cut before, and then has its group already.
+    asked = bool(options.split_by or options.tile) and not all(isinstance(item, Sample) for item in inputs)
+    by_file = (asked or any(cut_from) or max(sample_counts, default=0) > 1) and not options.independent
 
-    def implied(source: Source) -> str | None:
-        own = by_file and (source.label is None or files[source.label] > 1)
-        return (None if options.independent else source.folder) or (source.name if own else None)
+    def implied(item: Source | InMemory | Sample, origin: str) -> str | None:
+        if isinstance(item, Source) and item.folder and not options.independent:
+            return item.folder
+        return origin if by_file and (item.label is None or files[item.label] > 1) else None
 
-    return [item.group if isinstance(item, Sample) else item.group or implied(item) for item in inputs]
+    return [item.group or implied(item, origin) for item, origin in zip(inputs, origins, strict=True)]
 
 
 def common_layout(names: Sequence[str], layouts: Sequence[Layout]) -> tuple[Layout, list[str]]:

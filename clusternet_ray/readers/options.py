@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from clusternet_ray.errors import InputError
@@ -46,6 +47,9 @@ class Filter(NamedTuple):
     @property
     def is_open(self) -> bool:
         return (self.low, self.high) == (-math.inf, math.inf)
+
+    def implies(self, other: "Filter") -> bool:
+        return self.column.lower() == other.column.lower() and other.low <= self.low and self.high <= other.high
 
 
 def _option(default: Any, help: str) -> Any:
@@ -113,6 +117,49 @@ class ReadOptions:
                 raise InputError(f"{name!r} is not a reading option. {suggest(name, known)}")
         return ReadOptions(**document)
 
+    @cached_property
+    def steps(self) -> dict[str, Any]:
+        """The options that act on localizations and are not at their default, as a sample's history keeps them."""
+        return {name: value for name, value in self.to_json().items() if value and name != "independent"}
+
+    def without(self, done: Mapping[str, Any]) -> Self:
+        """What is left to do for a sample that has been through the steps `done`."""
+        if not done:
+            return self
+        defaults = {option.name: option.default for option in fields(ReadOptions)}
+        left: dict[str, Any] = {name: defaults[name] for name, value in self.steps.items() if done.get(name) == value}
+        left.pop("min_localizations", None)  # a further step can take a sample below it
+        if "split_by" in left:
+            left["background"] = None
+        elif self.split_by:
+            left.pop("background", None)
+        passed = [Filter.parse(text) for text in done.get("filters", ())]
+        left["filters"] = [text for text in self.filters if not any(old.implies(Filter.parse(text)) for old in passed)]
+        return replace(self, **left)
+
+    def after(self, done: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The steps `done`, followed by these."""
+        if not done:
+            return self.steps
+        steps = {**done, **self.steps}
+        if filters := list(dict.fromkeys([*done.get("filters", ()), *self.filters])):
+            steps["filters"] = filters
+        if self.channels == ALL_CHANNELS:  # all of those that were chosen before
+            steps["channels"] = done.get("channels", steps["channels"])
+        if steps.get("flatten"):
+            steps.pop("z", None)
+        return steps
+
+    def with_shared_steps(self, histories: Sequence[Mapping[str, Any]]) -> "ReadOptions":
+        """These options and the steps that all samples have been through, which is what their model must repeat."""
+        shared = dict(histories[0]) if histories else {}
+        for steps in histories:
+            filters = [text for text in shared.get("filters", ()) if text in steps.get("filters", ())]
+            shared = {name: value for name, value in shared.items() if steps.get(name) == value} | {"filters": filters}
+        if "split_by" not in shared:
+            shared.pop("background", None)
+        return ReadOptions(**self.after(shared), independent=self.independent)
+
     def for_new_data(self, given: "ReadOptions") -> "ReadOptions":
         """The options for files that a model trained with these ones is to classify. Whatever is `given` wins.
 
@@ -131,7 +178,7 @@ class ReadOptions:
         return _InheritedOptions(**values, stated=frozenset(stated))
 
     def insists_on(self, option: str) -> bool:
-        """Whether a file that lacks the column named by this option is a mistake."""
+        """Whether it is a mistake if this option cannot apply to a file, as it is not for a model's own."""
         return True
 
 

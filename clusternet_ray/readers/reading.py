@@ -1,18 +1,29 @@
-"""Samples from one file, or from one table in memory."""
+"""Samples from one file, table in memory or Sample. All three pass through the same steps."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from clusternet_ray.errors import InputError
+from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.readers.failures import describe_failure
 from clusternet_ray.readers.formats import family_of, reader
-from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.sources.source import Source
+from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
+from clusternet_ray.readers.sources.source import InMemory, Source
 from clusternet_ray.readers.steps.cloud import read_cloud
 from clusternet_ray.readers.steps.cutting import cut
-from clusternet_ray.readers.tables.table import Table
-from clusternet_ray.samples import Sample
+from clusternet_ray.readers.steps.repeats import may_repeat
+from clusternet_ray.readers.steps.units import Units
+from clusternet_ray.readers.tables.selection import select
+from clusternet_ray.readers.tables.table import Table, category_name
+from clusternet_ray.samples import History, Sample
+
+Input = Source | InMemory | Sample
+
+_COLUMN_OPTIONS = ("x", "y", "z", "channel_column", "split_by", "background")
+_FOR_SOME_FILES = ("unit", "z_unit", "pixel_size", "background")  # in a mixed dataset, others may have no use for them
+_ONLY_POSITIONS = "A Sample holds only positions and channels, so give such options to read_dataset or from_table."
 
 DEFAULTS = ReadOptions()
 
@@ -28,13 +39,40 @@ class Reading:
     problem: str | None = None
 
 
-def read_source(source: Source, options: ReadOptions = DEFAULTS) -> Reading:
-    """Read one file. A bad file gives a problem, not an exception. Groups are the manifest's until `settle_groups`."""
+def read_source(source: Input, options: ReadOptions = DEFAULTS) -> Reading:
+    """Read one input. A bad one gives a problem, not an exception. Groups are the manifest's until `settle_groups`."""
     try:
-        with reader(family_of(source.path)).read(source.path, options) as table:
-            return _read_table(table, source, options)
+        if isinstance(source, Sample) and _is_ready(source, options):
+            return Reading([source], "in memory")
+        with _opened(source, options) as (table, remaining):
+            return _read_table(table, source, remaining)
     except Exception as error:
-        return Reading(problem=describe_failure(source.path, error))
+        problem = describe_failure(source.path if isinstance(source, Source) else source.name, error)
+        if isinstance(source, Sample) and "Its columns are" in problem:
+            problem = f"{problem} {_ONLY_POSITIONS}"
+        return Reading(problem=problem)
+
+
+def idle_option_problems(inputs: Sequence[Input], options: ReadOptions) -> list[str]:
+    """A problem for each option that applies to no input. The first input usually settles that they all do."""
+    suspects = {name for name in _FOR_SOME_FILES if name in options.steps and options.insists_on(name)}
+    reasons: dict[str, str] = {}
+    for item in inputs:
+        if not suspects:
+            break
+        try:
+            with _opened(item, options) as (table, remaining):
+                idle = _idle_options(table, remaining, "background" in suspects)
+        except Exception:  # reading it will report that
+            continue
+        suspects &= idle.keys()
+        reasons = {name: f"{item.name} {reason}" for name, reason in idle.items()} | reasons
+    return [
+        f"--{name.replace('_', '-')} {getattr(options, name)} applies to none of the data: {reason}. "
+        "Correct it, or leave it out."
+        for name, reason in reasons.items()
+        if name in suspects
+    ]
 
 
 def from_table(
@@ -44,44 +82,75 @@ def from_table(
 
     Raises InputError if there are none. Rows and samples that are left out are logged as warnings.
     """
-    import logging
+    item = InMemory(table, name, label, group)
+    raise_problems(f"{name} cannot be read", idle_option_problems([item], options))
+    return require_samples(item, options)
 
-    from clusternet_ray.readers.tables.memory import as_table
 
-    try:
-        reading = _read_table(as_table(table), Source(Path(name), name, label, group), options)
-    except InputError as error:
-        raise InputError(describe_failure(name, error)) from error
+def require_samples(item: Input, options: ReadOptions) -> list[Sample]:
+    """For callers that have no table of results to put notes and problems in."""
+    reading = read_source(item, options)
     skipped = [f"{sample} {reason}" for sample, reason in reading.skipped]
     if not reading.samples:
-        raise InputError(f"{skipped[0]}.")
+        raise InputError(reading.problem or f"{skipped[0]}.")
     for note in reading.notes + skipped:
         logging.getLogger(__name__).warning(note)
     return reading.samples
 
 
-def as_samples(data: Any, options: ReadOptions = DEFAULTS) -> list[Sample]:
-    """Samples from one or several of: a Sample, an array, a data frame. `options` apply to the latter two."""
-    is_one = isinstance(data, Sample | dict) or len(getattr(data, "shape", ())) == 2
-    samples = []
-    for number, item in enumerate([data] if is_one else data):
-        if isinstance(item, str | Path):
-            raise InputError(f"{item} is a path in a list. Give one file, folder or manifest instead.")
-        if isinstance(item, list) and item and isinstance(item[0], Sample):
-            samples += item
-        else:
-            samples += [item] if isinstance(item, Sample) else from_table(item, f"sample {number}", options)
-    return samples
+def _is_ready(sample: Sample, options: ReadOptions) -> bool:
+    """Whether reading would leave it as it is, so that it need not be copied."""
+    is_checked = sample.history.localizations == len(sample.points) or not may_repeat(list(sample.points.T))
+    left = options.without(sample.history.options).steps.keys() - {"min_localizations"}
+    return is_checked and not left and len(sample.points) >= options.min_localizations
 
 
-def _read_table(table: Table, source: Source, options: ReadOptions) -> Reading:
+@contextmanager
+def _opened(item: Input, options: ReadOptions) -> Iterator[tuple[Table, ReadOptions]]:
+    """The table, and the options that it has not been through yet."""
+    if isinstance(item, Source):
+        with reader(family_of(item.path)).read(item.path, options) as table:
+            remaining = options.without(table.history.options) if table.history else options
+            # A written file keeps all of its channels, and so needs the choice again.
+            yield table, replace(remaining, channels=options.channels) if table.channel_names else remaining
+        return
+    from clusternet_ray.readers.tables.memory import as_table, sample_table  # Arrow is slow to import
+
+    if isinstance(item, InMemory):
+        yield as_table(item.table), options
+        return
+    # A model's column names say nothing about a Sample.
+    unnamed: dict[str, Any] = {name: None for name in _COLUMN_OPTIONS if not options.insists_on(name)}
+    if options.insists_on("background"):
+        unnamed.pop("split_by", None)
+    remaining = replace(options.without(item.history.options), **unnamed)
+    if item.channel_names and not remaining.channels:
+        remaining = replace(remaining, channels=ALL_CHANNELS)
+    yield sample_table(item), remaining
+
+
+def _idle_options(table: Table, options: ReadOptions, with_background: bool) -> dict[str, str]:
+    chosen = select(table.headers, table.dialect, options)
+    idle = Units(table, chosen.axes[0], options).idle_options(chosen.axes[2] if len(chosen.axes) == 3 else None)
+    if with_background and options.background is not None:
+        values = table.load([], [chosen.split])[1][chosen.split].names if chosen.split else []
+        if category_name(options.background).casefold() not in map(str.casefold, values):
+            idle["background"] = f"has no such value under {options.split_by!r}"
+    return idle
+
+
+def _read_table(table: Table, source: Input, options: ReadOptions) -> Reading:
     cloud = read_cloud(table, options)
     if not len(cloud.points) and not options.min_localizations:
         if any("left out" in note for note in cloud.notes):
             raise InputError(f"has no localizations left ({'; '.join(cloud.notes)}). Check the file and the options.")
         raise InputError("holds no localizations. Remove it, or leave such files out with --min-localizations 1.")
     reading = Reading(format=table.format, notes=[f"{source.name}: {note}" for note in cloud.notes])
-    for suffix, rows in cut(cloud, options.tile) or [("", slice(None))]:
+    before = table.history or History()
+    steps, pieces = options.after(before.options), cut(cloud, options.tile) or [("", slice(None))]
+    # Files get their groups from `settle_groups` as they are read. Pieces of a table in memory may meet it later.
+    cut_from = before.cut_from or (source.name if pieces[0][0] and not isinstance(source, Source) else None)
+    for suffix, rows in pieces:
         name, points = source.name + suffix, cloud.points[rows]
         if len(points) < options.min_localizations:
             reason = f"has {len(points):,} localizations, fewer than --min-localizations {options.min_localizations}"
@@ -99,6 +168,7 @@ def _read_table(table: Table, source: Source, options: ReadOptions) -> Reading:
                 channel_names=cloud.channel_names,
                 file_scale=cloud.file_scale,
                 simulated=table.simulated,
+                history=History(steps, len(points), cut_from, before.doubt, before.doubted_group),
             )
         )
     return reading

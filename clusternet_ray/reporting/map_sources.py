@@ -12,8 +12,7 @@ from clusternet_ray.maps.subjects import Subjects
 from clusternet_ray.prediction.classify import NO_CLUSTERS
 from clusternet_ray.prediction.preparing import prepare
 from clusternet_ray.progress import Progress
-from clusternet_ray.readers import Data, ReadOptions, require_inputs, settle_groups
-from clusternet_ray.readers.inputs import read_input
+from clusternet_ray.readers import Data, ReadOptions, read_source, require_inputs, settle_groups
 from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.samples import Sample
 from clusternet_ray.training.splits import ROLE_NAMES
@@ -91,7 +90,7 @@ def from_model(classifier: Classifier, data: Data, reading: ReadOptions, progres
 
     def read_again(places: Sequence[int]) -> list[Sample]:
         needed = {origins[place] for place in places}
-        found = {(n, sample.name): sample for n in needed for sample in read_input(inputs[n], options).samples}
+        found = {(n, sample.name): sample for n in needed for sample in read_source(inputs[n], options).samples}
         return [found[origins[place], rows[place].name] for place in places]
 
     return MapSource(subjects, read_again, unusable)

@@ -34,7 +34,7 @@ def test_simulated_data_reads_back(files):
     written = Sample("a", points, "=1+1", "01", unit="nm", channels=np.array([1, 0]), channel_names=("A", "B"))
     write_samples([written], files.folder / "data")
     (sample,) = read_dataset(files.folder / "data", ReadOptions(channels="all")).samples
-    assert (sample.label, sample.group, sample.layout, sample.simulated) == ("=1+1", "01", written.layout, True)
+    assert (sample.label, sample.group, sample.layout, sample.simulated) == ("=1+1", "01", written.layout, False)
     assert (sample.points.tolist(), sample.channels.tolist()) == (points.tolist(), [1, 0])
 
 

@@ -1,11 +1,14 @@
 import pickle
 import unicodedata
+import zipfile
 
+import numpy as np
 import pytest
 import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clusternet_ray.inspection import inspect
 from clusternet_ray.readers import find_sources
 from clusternet_ray.tables import write_table
 
@@ -135,3 +138,78 @@ def test_localizations_with_a_file_column_are_no_manifest(files):
 def test_missing_or_empty_data_is_a_problem(files):
     assert "holds no localization files" in find_sources(files.folder)[1][0]
     assert "does not exist" in find_sources(files.folder / "gone")[1][0]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["{split}/{label}", "{label}/{split}", "export/{split}/csv/{label}", "all/{label}", "fold1/{split}/{label}"],
+)
+@pytest.mark.parametrize("splits", [("train", "test"), ("Training set", "unseen"), ("fold_1", "Fold 2")])
+@pytest.mark.parametrize("patients", [False, True])
+def test_split_and_wrapper_folders_name_neither_classes_nor_groups(files, pattern, splits, patients):
+    if "unseen" in splits and not pattern.endswith("{label}"):
+        splits = ("Training set", "held-out")
+    expected = {}
+    for number, (split, label) in enumerate((split, label) for split in splits for label in "ab"):
+        group = f"p{number}" if patients else None
+        files.text(name=f"{pattern.format(split=split, label=label)}/{group or '.'}/{number}.csv")
+        expected[str(number)] = (label, group)
+    assert {source.name: (source.label, source.folder) for source in find_sources(files.folder)[0]} == expected
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [(["train/a", "test/b"], ["a", "b"]), (["control", "test"], ["control", "test"]), (["train", "test"], [None] * 2)],
+)
+def test_its_neighbours_tell_whether_a_folder_is_a_class(files, folders, expected):
+    for number, folder in enumerate(folders):
+        files.text(name=f"{folder}/{number}.csv")
+    assert list(labels(files.folder).values()) == expected
+
+
+def test_content_decides_about_side_files_and_inspect_lists_them(files):
+    random = np.random.default_rng(0)
+    cloud = "".join(f"{x:.1f},{y:.1f}\n" for x, y in random.uniform(0, 900, (50, 2)))
+    shifts = random.normal(0.3, 1, (200, 2)).cumsum(axis=0)
+    samples = ["cell3_drift.txt", "readme_cell.csv", "notes.txt", "new_protocol.txt"]
+    for name in samples:
+        files.text(f"x,y\n{cloud}", name)
+    side_files = {
+        "README.txt": "The files look like this:\nx,y\n1,2\nAsk Ada about them.\n",
+        "a_drift.txt": "".join(f"{x} {y}\n" for x, y in shifts),
+        "drift.csv": "frame,x,y\n" + "".join(f"{frame},{x},{y}\n" for frame, (x, y) in enumerate(shifts)),
+        "cell.png": "?",
+    }
+    for name, content in side_files.items():
+        files.text(content, name)
+    found = inspect(files.folder)
+    assert ({s["sample"] for s in found["samples"]}, found["problems"]) == ({name[:-4] for name in samples}, [])
+    assert {entry["file"] for entry in found["passed_over"] if entry["reason"]} == side_files.keys()
+
+
+def test_a_url_in_a_manifest_is_refused(files):
+    assert "is a URL" in find_sources(files.text("file,label\ns3://bucket/a.csv,x\n"))[1][0]
+
+
+@pytest.mark.parametrize("cell", ["ZZ200000", "XFD1048576", "Z1000000"])
+@pytest.mark.parametrize("header", [("x", "y"), ("file", "label")])
+def test_a_workbook_with_a_far_stray_cell_is_refused(files, cell, header):
+    with xlsxwriter.Workbook(files.path("book.xlsx")) as workbook:
+        sheet = workbook.add_worksheet()
+        sheet.write_row(0, 0, header)
+        sheet.write(cell, "stray")
+    assert "stray cells" in inspect(files.path("book.xlsx"))["problems"][0]
+
+
+def test_workbooks_that_swell_are_refused(files):
+    with zipfile.ZipFile(files.path("bomb.xlsx"), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", b"a" * 40_000_000)
+    assert "unpacks to 40 MB" in files.problem(files.path("bomb.xlsx"))
+    with zipfile.ZipFile(files.path("book.ods"), "w") as archive:
+        archive.writestr(
+            "content.xml",
+            '<t:table xmlns:t="urn:oasis:names:tc:opendocument:xmlns:table:1.0">'
+            '<t:table-row t:number-rows-repeated="200000"/><t:table-row><t:table-cell t:number-columns-repeated="700"/>'
+            "<t:table-cell><p>stray</p></t:table-cell></t:table-row></t:table>",
+        )
+    assert "stray cells" in files.problem(files.path("book.ods"))

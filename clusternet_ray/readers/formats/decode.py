@@ -47,7 +47,7 @@ def _read_csv(path: Path, options: ReadOptions) -> Iterator[Table]:
         except (IndexError, ValueError, TypeError) as error:
             raise InputError("has a damaged DECODE header, so its unit is lost. Export it again.") from error
         table = text_table(text, options)
-        yield _table(table.headers, table.load, meta)
+        yield replace(_table(table.headers, table.load, meta), hash_rows=table.hash_rows)
 
 
 def _table(headers: tuple[str, ...], load: Loader, meta: Mapping[str, Any]) -> Table:

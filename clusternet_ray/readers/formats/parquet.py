@@ -1,4 +1,4 @@
-"""Parquet tables, with the metadata that locpix and `clusternet simulate` write."""
+"""Parquet tables, with the metadata that locpix and `write_samples` write."""
 
 import ast
 import json
@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.tables.arrow import arrow_columns
-from clusternet_ray.readers.tables.table import Columns, Table, category_name, check_size
+from clusternet_ray.readers.tables.table import Categories, Columns, Table, category_name, check_size
 from clusternet_ray.readers.tables.vocabulary import dialect_of, parse_unit
+from clusternet_ray.samples import History
 
 
 @contextmanager
@@ -31,9 +32,16 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
         if b"unit" in metadata:
             dialect = replace(dialect, unit=parse_unit(metadata[b"unit"].decode()))
 
+        written = json.loads(metadata.get(b"clusternet", b"{}"))
+        channel_names = tuple(written.get("channel_names", ()))
+
         def load(numbers: Sequence[str], names: Sequence[str]) -> Columns:
             wanted = sorted({headers.index(header) for header in (*numbers, *names)})
-            return arrow_columns(file.read_all(wanted, use_threads=False), numbers, names)
+            content = file.read_all(wanted, use_threads=False)
+            as_numbers, as_names = arrow_columns(content, numbers, names)
+            if channel_names and "channel" in names:
+                as_names["channel"] = _as_declared(content["channel"], channel_names)
+            return as_numbers, as_names
 
         yield Table(
             dialect.name or ("locpix parquet" if b"gt_label_map" in metadata else "parquet"),
@@ -42,7 +50,19 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
             dialect,
             channel_labels=_channel_labels(metadata.get(b"channel_label", b"None")),
             simulated=metadata.get(b"simulated", b"").lower() == b"true",
+            history=History(written["options"], written["localizations"]) if written else None,
+            channel_names=channel_names,
+            file_scale=tuple(written.get("file_scale", (1.0, 1.0, 1.0))),
         )
+
+
+def _as_declared(column: pa.ChunkedArray, names: tuple[str, ...]) -> Categories:
+    import pyarrow.compute as pc  # slow to import
+
+    codes = pc.index_in(column, pa.array(names, column.type))
+    if codes.null_count:
+        raise InputError("has channels that its metadata does not list. Write it again with write_samples.")
+    return Categories(list(names), arrow_columns(pa.table({"codes": codes}), ["codes"], [])[0]["codes"])
 
 
 def label(path: Path) -> str | None:

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.tables.delimited import Header, open_text
-from clusternet_ray.readers.tables.rows import row_loader
+from clusternet_ray.readers.tables.rows import row_hasher, row_loader
 from clusternet_ray.readers.tables.table import Table
 from clusternet_ray.readers.tables.vocabulary import Dialect
 
@@ -40,7 +40,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
             f"{_name(field.get('identifier', ''))} [{field.get('unit', '')}]" for field in declaration.findall("field")
         )
         header = Header(headers, " ", text.head.index(line) + 1)
-        yield Table(_DIALECT.name, headers, row_loader(text, header), _DIALECT)
+        yield Table(_DIALECT.name, headers, row_loader(text, header), _DIALECT, hash_rows=row_hasher(text, header))
 
 
 def _name(identifier: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.tables.delimited import Text, open_text
-from clusternet_ray.readers.tables.rows import row_loader
+from clusternet_ray.readers.tables.rows import row_hasher, row_loader
 from clusternet_ray.readers.tables.selection import has_coordinates
 from clusternet_ray.readers.tables.table import Table
 from clusternet_ray.readers.tables.vocabulary import dialect_of
@@ -21,4 +21,5 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
 def text_table(text: Text, options: ReadOptions) -> Table:
     header = text.find_header(lambda names: has_coordinates(names, options)) or text.likely_header()
     dialect = dialect_of(header.names)
-    return Table(dialect.name or "table", header.names, row_loader(text, header), dialect, notes=text.notes)
+    load, hash_rows = row_loader(text, header), row_hasher(text, header)
+    return Table(dialect.name or "table", header.names, load, dialect, notes=text.notes, hash_rows=hash_rows)

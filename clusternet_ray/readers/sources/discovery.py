@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,19 +11,26 @@ from typing import NamedTuple
 from clusternet_ray.phrases import listed
 from clusternet_ray.readers.failures import describe_failure
 from clusternet_ray.readers.formats import family_of, reader
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.sources.folders import meaningful_folders
+from clusternet_ray.readers.sources.side_files import reason_by_content, reason_by_name
 from clusternet_ray.readers.sources.source import Source
 
 _MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
-_OUTPUT_MARKERS = {".clusternet-study", ".clusternet-model", ".clusternet-explanation", ".clusternet-maps"}
-_SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test"}
+_OUR_MARK = ".clusternet-"
+_MARKS_OF_DATA = {".clusternet-simulation", ".clusternet-written"}
 _OUTPUT_TABLE = re.compile(r"sample\W.*\bpredicted\b")
-# Anything else is tried, so that an unreadable sample is reported rather than passed over.
-_NOT_DATA = re.compile(
-    r"(\.|~\$|__MACOSX$).*|(readme|licen[cs]e)([-_ .].*)?|notes?(\.txt)?|thumbs\.db|.*([-_]protocol|_drift)\.txt|.*~"
-    r"|.*\.(ya?ml|json|xml|toml|ini|cfg|log|md|rst|html?|pdf|docx?|pptx?|rtf|py|ipynb|m|r|sh|ijm|lnk|bak"
-    r"|png|jpe?g|gif|bmp|svg|tiff?|raw|nd2|czi|avi|mp4|roi)",
-    re.IGNORECASE,
+POOLED_SPLITS = (
+    "Folders like train and test name no classes, and their files are pooled. "
+    "To hold files back for a final test, mark them 'reserved' in a manifest"
 )
+
+
+class Survey(NamedTuple):
+    sources: list[Source]
+    problems: list[str]
+    notes: list[str]
+    passed_over: list[tuple[str, str]]  # files that are not samples, relative to DATA, and why
 
 
 class _Glance(NamedTuple):
@@ -36,20 +42,26 @@ class _Glance(NamedTuple):
 
 
 def find_sources(data: Path) -> tuple[list[Source], list[str]]:
-    """The sources of a file, folder or manifest, sorted by name, and every problem found on the way."""
+    """The sources of a file, folder or manifest, and every problem found on the way."""
+    found = survey(data, ReadOptions())
+    return found.sources, found.problems
+
+
+def survey(data: Path, options: ReadOptions) -> Survey:
     data = Path(os.path.abspath(Path(data).expanduser()))  # noqa: PTH100, since a link keeps its own name and folder
     try:
         if data.is_dir():
-            sources, problems = _from_folder(data)
+            found = _from_folder(data, options)
         elif not data.exists():
-            return [], [f"{data} does not exist. Give a localization file, a folder of them, or a manifest."]
+            problem = f"{data} does not exist. Give a localization file, a folder of them, or a manifest."
+            return Survey([], [problem], [], [])
         elif (glance := _glance(data)).is_manifest:
-            sources, problems = _from_manifest(data)
+            found = Survey(*_from_manifest(data), [], [])
         else:
-            sources, problems = [Source(data, "", glance.label)], []
+            found = Survey([Source(data, "", glance.label)], [], [], [])
     except Exception as error:
-        return [], [describe_failure(data, error)]
-    return _named(sources), problems
+        return Survey([], [describe_failure(data, error)], [], [])
+    return found._replace(sources=_named(found.sources))
 
 
 def _glance(path: Path) -> _Glance:
@@ -57,9 +69,12 @@ def _glance(path: Path) -> _Glance:
         family = family_of(path)
         if family == "text":
             from clusternet_ray.readers.sources.manifest import manifest_header, open_text
+            from clusternet_ray.readers.tables.selection import has_coordinates
 
             with open_text(path) as text:
                 is_output = bool(_OUTPUT_TABLE.match(text.head[0]))
+                if is_output and text.find_header(lambda names: has_coordinates(names, ReadOptions())):
+                    return _Glance()
                 return _Glance(is_manifest=not is_output and bool(manifest_header(text)), is_output=is_output)
         module = reader(family)
         return _Glance(module.label(path) if hasattr(module, "label") else None)
@@ -78,62 +93,75 @@ def _from_manifest(path: Path) -> tuple[list[Source], list[str]]:
     return sources, problems
 
 
-def _from_folder(folder: Path) -> tuple[list[Source], list[str]]:
-    files = dict(_walk(folder, None, set()))
-    manifests = [path for path, top in files.items() if top is None and path.name.lower() in _MANIFESTS]
+def _from_folder(folder: Path, options: ReadOptions) -> Survey:
+    reasons = dict(_walk(folder, set()))
+    manifests = [path for path in reasons if path.name.lower() in _MANIFESTS and path.parent == folder]
+    sources, problems = _from_manifest(manifests[0]) if len(manifests) == 1 else ([], [])
+    for path in [source.path for source in sources] + (manifests if len(manifests) == 1 else []):
+        reasons.pop(path, None)
+
+    glances, other_manifests = {}, []
+    for path in reasons:
+        reasons[path] = reasons[path] or reason_by_content(path, options)
+        if reasons[path]:
+            continue
+        glance = _glance(path)
+        if glance.is_output:
+            reasons[path] = "is a table of clusternet's results"
+        elif glance.is_manifest:
+            reasons[path] = "is a manifest that is not in use"
+            other_manifests.append(path)
+        else:
+            glances[path] = glance
+    passed_over = [(path.relative_to(folder).as_posix(), reason) for path, reason in reasons.items() if reason]
+
     if len(manifests) == 1:
-        sources, problems = _from_manifest(manifests[0])
-        unlisted = files.keys() - {source.path for source in sources} - {*manifests}
-        glances = {path: _glance(path) for path in sorted(unlisted)} if not problems else {}
-        if missed := [str(p.relative_to(folder)) for p, g in glances.items() if not (g.is_manifest or g.is_output)]:
+        if glances and not problems:
             problems.append(
-                f"{manifests[0]} does not list {listed(missed, 5)}. "
+                f"{manifests[0]} does not list {listed([str(path.relative_to(folder)) for path in glances], 5)}. "
                 "Add them, or give the manifest itself as DATA to leave them out."
             )
-        return sources, problems
+        return Survey(sources, problems, [], passed_over)
 
-    glances = {path: _glance(path) for path in files}
     problems = [
         f"{path} is a manifest, as it lists files. Give it as DATA instead of the folder, or move it away."
-        for path, glance in glances.items()
-        if glance.is_manifest
+        for path in other_manifests
     ]
-    glances = {path: glance for path, glance in glances.items() if not (glance.is_manifest or glance.is_output)}
     if not glances and not problems:
         problems.append(f"{folder} holds no localization files. docs/data.md lists the formats.")
-    labels, conflicts = _labels([(path, files[path], glance.label) for path, glance in glances.items()])
+    places = {path: path.parts[len(folder.parts) : -1] for path in glances}
+    folders, has_splits = meaningful_folders(set(places.values()))
+    labels, conflicts = _labels([(p, next(iter(folders[places[p]]), None), g.label) for p, g in glances.items()])
     sources = [
-        Source(path, "", label, folder=files[path] and _group_folder(path, folder, label))
+        Source(path, "", label, folder=next((name for name in folders[places[path]] if name != label), None))
         for path, label in zip(glances, labels, strict=True)
     ]
-    return sources, problems + conflicts
+    return Survey(sources, problems + conflicts, [POOLED_SPLITS] if has_splits else [], passed_over)
 
 
-def _group_folder(path: Path, data: Path, label: str | None) -> str | None:
-    names = (unicodedata.normalize("NFC", name) for name in path.parts[len(data.parts) : -1])
-    return next((name for name in names if name != label and name.lower() not in _SPLIT_FOLDERS), None)
-
-
-def _walk(folder: Path, top: str | None, ancestors: set[Path]) -> Iterator[tuple[Path, str | None]]:
-    """Each possible data file, with the subfolder of DATA that it lies in."""
+def _walk(folder: Path, ancestors: set[Path]) -> Iterator[tuple[Path, str | None]]:
+    """Each file or closed folder, and the reason if its name or place shows that it holds no sample."""
     if (real := folder.resolve()) in ancestors:
+        yield folder, "is a link to a folder above it"
         return
     with os.scandir(folder) as scan:
         entries = {entry.name: entry for entry in scan}
-    if _OUTPUT_MARKERS & entries.keys():
+    if any(name.startswith(_OUR_MARK) and name not in _MARKS_OF_DATA for name in entries):
+        yield folder, "is a folder of clusternet's results"
         return
-    for name in sorted(entries):
+    for name in sorted(entries.keys() - _MARKS_OF_DATA):
         if not entries[name].is_dir():
-            if not _NOT_DATA.fullmatch(name):
-                yield folder / name, top
-        elif not name.startswith((".", "__MACOSX")):
-            yield from _walk(folder / name, top or unicodedata.normalize("NFC", name), ancestors | {real})
+            yield folder / name, reason_by_name(name)
+        elif name.startswith((".", "__MACOSX")):
+            yield folder / name, "is a hidden folder"
+        else:
+            yield from _walk(folder / name, ancestors | {real})
 
 
 def _labels(files: Sequence[tuple[Path, str | None, str | None]]) -> tuple[list[str | None], list[str]]:
     """Labels from (path, subfolder, the file's own label).
 
-    Subfolders name the classes unless they cut across the files' own labels, as train/ and test/ do.
+    Subfolders name the classes unless they cut across the files' own labels, as days of imaging do.
     """
     folders_of = defaultdict(set)
     for _, folder, own in files:
@@ -150,6 +178,8 @@ def _labels(files: Sequence[tuple[Path, str | None, str | None]]) -> tuple[list[
 
 def _named(sources: Sequence[Source]) -> list[Source]:
     """By stem where that is unique, else by path from the folder that they share, with the extension if need be."""
+    if any(source.name for source in sources):  # `write_samples` has recorded their names, and their order counts
+        return [source._replace(name=source.name or source.path.stem) for source in sources]
     names = [source.path.stem for source in sources]
     for keep_extension in (False, True):
         uses = Counter(names)

@@ -1,6 +1,7 @@
 """Manifests: tables that list files with their label, group and split."""
 
 import csv
+import json
 import os
 import re
 import unicodedata
@@ -18,6 +19,7 @@ from clusternet_ray.readers.sources.source import Source
 from clusternet_ray.readers.tables.delimited import Header, Text, open_text, split_cells
 from clusternet_ray.readers.tables.selection import has_coordinates
 from clusternet_ray.readers.tables.vocabulary import column_named
+from clusternet_ray.storage import local_path
 from clusternet_ray.tables import inert
 
 _COLUMNS = {
@@ -25,6 +27,7 @@ _COLUMNS = {
     "label": ("label", "labels", "class"),
     "group": spellings_of(GROUP_UNITS),
     "split": ("split", "splits"),
+    "as_written": ("as_written",),  # JSON from `write_samples`, for what the other cells cannot hold exactly
 }
 _NOT_RESERVED = ("", "train", "training", "val", "validation", "cv")
 
@@ -56,6 +59,8 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
             problem = f"has more values than there are columns. Put quotes around names with {header.separator!r}."
         elif not row["file"]:
             problem = "names no file. Fill it in, or remove the row."
+        elif file is None and (refusal := _refusal_of_url(row["file"])):
+            problem = refusal
         elif file is None:
             problem = f"lists {row['file']!r}, which is not a file. Paths are relative to {path.parent}."
         elif file in lines:
@@ -64,24 +69,42 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
             problem = f"has the split {row['split']!r}. Write 'reserved' for the final test set, or leave it empty."
         else:
             lines[file] = line
-            label, group = row.get("label") or None, row.get("group") or None
-            sources.append(Source(file, "", label, group, split == "reserved", doubt=doubt))
+            exact = json.loads(row.get("as_written") or "{}")
+            label, group = row.get("label") or exact.get("label"), row.get("group") or exact.get("group")
+            own_doubt = doubt or (exact.get("doubt") if group == exact.get("doubted_group") else None)
+            sources.append(Source(file, exact.get("name", ""), label, group, split == "reserved", doubt=own_doubt))
             continue
         problems.append(f"{path}, line {line}, {problem}")
 
     if not rows:
         problems.append(f"{path} lists no files. Add a row for each.")
+    if "as_written" in places:  # nobody typed it, so it has no slips
+        return sources, problems
+
+    # These would divide a patient, so they also stay with the samples that `read_dataset` hands on.
+    slips: dict[str | None, str] = {}
     ungrouped = [lines[source.path] for source in sources if source.group is None]
     if 0 < len(ungrouped) < len(sources):
-        more = f" and {len(ungrouped) - 1:,} more" * (len(ungrouped) > 1)
-        problems.append(f"{path} gives no group on line {ungrouped[0]}{more}. Give every file a group, or none.")
+        more = f" and {len(ungrouped) - 1:,} more" if len(ungrouped) > 1 else ""
+        slips[None] = f"{path} gives no group on line {ungrouped[0]}{more}. Give every file a group, or none."
+        problems.append(slips[None])
     for column in ("label", "group"):
         for spellings in _look_alikes([getattr(source, column) for source in sources], column == "group"):
             problems.append(
                 f"{path} has the {column}s {listed(spellings)}, which look like one name. "
                 "Spell them alike, or give them distinct names."
             )
-    return sources, problems
+            if column == "group":
+                slips |= dict.fromkeys(spellings[1:], problems[-1])
+    return [source._replace(doubt=source.doubt or slips.get(source.group)) for source in sources], problems
+
+
+def _refusal_of_url(written: str) -> str | None:
+    try:
+        local_path(written, "has a file that")
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _places(names: tuple[str, ...]) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """A file to read, and what its folder or manifest says about it."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Source(NamedTuple):
@@ -12,3 +12,13 @@ class Source(NamedTuple):
     reserved: bool = False
     folder: str | None = None  # a subfolder that names no class, and so most likely a patient or slide
     doubt: str | None = None  # why its manifest's groups cannot be trusted for training
+
+
+class InMemory(NamedTuple):
+    """An array or data frame that is yet to be read."""
+
+    table: Any
+    name: str
+    label: str | None = None
+    group: str | None = None
+    reserved: bool = False

@@ -7,7 +7,7 @@ import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.phrases import listed
-from clusternet_ray.readers.options import ALL_CHANNELS
+from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.tables.table import Categories, category_name, natural_order
 
 MAX_CHANNELS = 64
@@ -19,16 +19,17 @@ class Choice(NamedTuple):
     notes: list[str]
 
 
-def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, str], wanted: tuple[str, ...]) -> Choice:
+def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, str], options: ReadOptions) -> Choice:
     """Channels answer to their number and, where the file has `labels`, to their name."""
+    wanted = options.channels
     if len(column.names) == 1 and not wanted:
-        return unnamed_channel(len(kept), wanted)
+        return unnamed_channel(len(kept), options)
     occurring = np.flatnonzero(np.bincount(column.codes[kept])).tolist()
     present = {code: labels.get(name, name) for code in occurring if (name := column.names[code])}
     if len(present) > MAX_CHANNELS:
         raise InputError(f"has {len(present):,} different channels. Name the right column with --channel-column.")
     if not present:
-        return unnamed_channel(len(kept), wanted)
+        return unnamed_channel(len(kept), options)
     if len(present) > 1 and not wanted:
         raise InputError(advice_to_choose(list(present.values())))
 
@@ -49,9 +50,22 @@ def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, s
     return Choice(tuple(names) if len(names) > 1 else (), places[column.codes], notes)
 
 
-def unnamed_channel(rows: int, wanted: tuple[str, ...]) -> Choice:
+def declared_channels(column: Categories, options: ReadOptions) -> Choice:
+    """All of a Sample's channels in its own order, those without localizations too."""
+    if len(column.names) > 1 and not options.channels:
+        raise InputError(advice_to_choose(column.names))
+    return Choice(tuple(column.names), column.codes, [])
+
+
+def unnamed_channel(rows: int, options: ReadOptions) -> Choice:
+    wanted = options.channels
     if len(wanted) > 1:
         raise InputError(f"has no channels, so {listed(wanted)} cannot be told apart. Give --channel-column.")
+    if wanted not in ((), ALL_CHANNELS) and options.insists_on("channels"):
+        raise InputError(
+            f"has no channels, so --channel {wanted[0]} cannot apply. "
+            "Leave that option out, or name the column that holds the channel with --channel-column."
+        )
     notes = [] if wanted in ((), ALL_CHANNELS) else [f"has no channels, so all of it is taken for {listed(wanted)}"]
     return Choice((), np.zeros(rows, dtype=np.int8), notes)
 

@@ -8,11 +8,12 @@ import numpy as np
 from clusternet_ray.errors import InputError
 from clusternet_ray.phrases import listed
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
-from clusternet_ray.readers.steps.channels import choose_channels, unnamed_channel
+from clusternet_ray.readers.steps.channels import choose_channels, declared_channels, unnamed_channel
+from clusternet_ray.readers.steps.repeats import repeated_rows
 from clusternet_ray.readers.steps.units import Units
 from clusternet_ray.readers.tables.selection import Range, select
 from clusternet_ray.readers.tables.table import Categories, Table, category_name
-from clusternet_ray.readers.tables.vocabulary import LENGTHS, is_variance, parse_header
+from clusternet_ray.readers.tables.vocabulary import LENGTHS, Flag, is_variance, parse_header
 
 _AXIS_OF_LENGTH = {"y": 1, "z": 2, "precision_z": 2}
 
@@ -49,24 +50,31 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     if options.merge_blinks and units.unit != "nm":
         raise InputError("is not known in nm, which --merge-blinks needs. Give --unit, and --pixel-size for pixels.")
     split = chosen.split or table.sample_column
-    numbers, names = table.load(chosen.numbers, list(dict.fromkeys(filter(None, (chosen.channel, split)))))
+    numbers, names = table.load(chosen.numbers, list(dict.fromkeys(filter(None, (*chosen.names, split)))))
     rows = len(numbers[chosen.axes[0]])
     sieve = _Sieve(rows, [*table.notes, *chosen.notes, *units.notes])
 
+    if not table.history or table.history.localizations != rows:
+        repeated = repeated_rows(table, {header: numbers[header] for header in chosen.axes})
+        if repeated is not None:
+            sieve.keep(~repeated, "that repeat earlier rows, as when an export is appended to itself")
     if chosen.valid:
         sieve.keep(numbers[chosen.valid] == 1, "that are not marked valid")
-    channel = names[chosen.channel] if chosen.channel else None
-    if channel and (rejected := table.dialect.rejected_channel):
-        sieve.keep(_other_than(rejected, channel), f"marked {rejected!r}")
-    axes = chosen.axes if len(chosen.axes) == 2 or _varies(numbers[chosen.axes[2]][sieve.kept]) else chosen.axes[:2]
+    for header, flag in chosen.flags:
+        _drop_flagged(sieve, header, names[header], flag)
+    axes = chosen.axes
+    if len(axes) == 3 and not table.history and not _varies(numbers[axes[2]][sieve.kept]):
+        axes = axes[:2]
     scale = [units.factor(header, axis) for axis, header in enumerate(axes)]
     sieve.keep(reduce(np.logical_and, (np.isfinite(numbers[h]) for h in axes)), "without finite coordinates")
 
     channels_are_samples = split == chosen.channel and options.channels in ((), ALL_CHANNELS)
-    if channel and not channels_are_samples:
-        choice = choose_channels(channel, sieve.kept, table.channel_labels, options.channels)
+    if not chosen.channel or channels_are_samples:
+        choice = unnamed_channel(rows, options)
+    elif table.channel_names and chosen.channel == "channel" and options.channels in ((), ALL_CHANNELS):
+        choice = declared_channels(names[chosen.channel], options)
     else:
-        choice = unnamed_channel(rows, options.channels)
+        choice = choose_channels(names[chosen.channel], sieve.kept, table.channel_labels, options)
     sieve.notes += choice.notes
     sieve.keep(choice.codes >= 0, "that are not in the channels used")
     for rule in chosen.ranges:
@@ -90,10 +98,18 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     if parts and (emptied := _emptied(parts, sieve.kept, options.background)):
         sieve.notes.append(f"has no localizations left for {split!r} {listed(emptied, 10)}")
     parts = parts and Categories(parts.names, parts.codes[kept])
-    cloud = Cloud(points, units.unit, (*scale, 1.0)[:3], choice.codes[kept], choice.names, parts, sieve.notes)
+    file_scale = tuple(earlier * now for earlier, now in zip(table.file_scale, (*scale, 1.0), strict=False))
+    cloud = Cloud(points, units.unit, file_scale, choice.codes[kept], choice.names, parts, sieve.notes)
     if chosen.frame and len(points):
         _merge_blinks(cloud, numbers[chosen.frame][kept].astype(np.float64))
     return cloud
+
+
+def _drop_flagged(sieve: _Sieve, header: str, column: Categories, flag: Flag) -> None:
+    if flag.accepted is None or all(name.casefold() in flag.rejected + flag.accepted for name in column.names):
+        for name in column.names:
+            if name.casefold() in flag.rejected:
+                sieve.keep(_other_than(name, column), f"that are marked as rejected, with {name!r} under {header!r}")
 
 
 def _kinds(channels: np.ndarray, parts: Categories | None) -> np.ndarray:

@@ -51,6 +51,23 @@ class Units:
             f"{advice}{', or drop z with --flatten' if axis == 2 else ''}."
         )
 
+    def idle_options(self, z: str | None) -> dict[str, str]:
+        """The options about units that neither apply to this table nor agree with it, and why."""
+        options, idle = self._options, {}
+        if options.unit not in (None, self._of_x, self.unit):
+            idle["unit"] = f"states that it is in {self._of_x}"
+        if options.z_unit and z is None:
+            idle["z_unit"] = "is read without z"
+        elif options.z_unit and z and options.z_unit not in (self._stated(z, axis=2), self.unit):
+            idle["z_unit"] = f"states that its z is in {self._stated(z, axis=2)}"
+        if options.pixel_size and self._pixel:
+            units = {self._of_x, z and self._stated(z, axis=2), *(parse_header(h)[1] for h in self._table.headers)}
+            if not math.isclose(options.pixel_size, self._pixel[0], rel_tol=1e-6):
+                idle["pixel_size"] = f"gives its own pixel size, {self._pixel[0]:g} nm"
+            elif "px" not in units and not self._table.pixel_size:
+                idle["pixel_size"] = f"is in {self._of_x}, not in pixels"
+        return idle
+
     def _stated(self, header: str, axis: int) -> str | None:
         dialect, options = self._table.dialect, self._options
         if own := parse_header(header)[1]:

@@ -14,6 +14,7 @@ from charset_normalizer import from_bytes
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.tables.vocabulary import parse_unit
+from clusternet_ray.readers.tables.workbook import first_table
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?(?:[eE][-+]?\d+)?")
@@ -39,6 +40,11 @@ class Text:
     rest: TextIO
     size: int  # roughly, in characters
     notes: tuple[str, ...] = ()
+
+    def rewind(self) -> None:
+        """Let `rest` start after `head` again."""
+        self.rest.seek(0)
+        _head(self.rest)
 
     def find_header(self, is_header: Callable[[tuple[str, ...]], bool]) -> Header | None:
         """Of the accepted lines, the one that best fits the row below it: a title can hold the right words too."""
@@ -108,7 +114,9 @@ def open_text(path: Path, sample_bytes: int = _HEAD_CHARACTERS) -> Iterator[Text
     with path.open("rb") as file:
         start = file.read(sample_bytes) + file.readline(_HEAD_CHARACTERS)
     if start.startswith(_WORKBOOKS):
-        yield _first_table(path)
+        content, notes = first_table(path)
+        sheet = io.StringIO(content)
+        yield Text(_head(sheet), sheet, len(content), notes)
         return
     start += b"\0" * (len(start) % 2)  # a line of UTF-16 ends one byte later
     fitting = from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
@@ -126,18 +134,3 @@ def open_text(path: Path, sample_bytes: int = _HEAD_CHARACTERS) -> Iterator[Text
 def _head(stream: TextIO) -> list[str]:
     text = stream.read(_HEAD_CHARACTERS) + stream.readline(_HEAD_CHARACTERS)
     return io.StringIO(text.removeprefix("\ufeff")).readlines()
-
-
-def _first_table(path: Path) -> Text:
-    import fastexcel
-    import polars as pl
-
-    workbook = fastexcel.read_excel(path.read_bytes())
-    for name in workbook.sheet_names:
-        sheet = pl.DataFrame(workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string"))
-        if min(sheet.shape) > 1:
-            break
-    content = sheet.write_csv(include_header=False, separator="\t") if sheet.width else ""
-    stream = io.StringIO(content)
-    notes = (f"read only the sheet {name!r}",) if len(workbook.sheet_names) > 1 else ()
-    return Text(_head(stream), stream, len(content), notes)

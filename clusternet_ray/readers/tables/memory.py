@@ -1,5 +1,6 @@
 """Arrays and data frames as tables, so that they pass through the same steps as files."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,35 @@ import pyarrow as pa
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.tables.arrow import arrow_columns
-from clusternet_ray.readers.tables.table import Table, array_loader
-from clusternet_ray.readers.tables.vocabulary import AXES, PLAIN, dialect_of
+from clusternet_ray.readers.tables.table import Categories, Columns, Table, array_loader
+from clusternet_ray.readers.tables.vocabulary import AXES, PLAIN, Dialect, dialect_of
+from clusternet_ray.samples import Sample
+
+
+def sample_table(sample: Sample) -> Table:
+    columns = dict(zip(AXES, sample.points.T, strict=False))
+    if sample.channels is not None and sample.channel_names:
+        columns["channel"] = np.asarray(sample.channels)
+
+    def load(numbers: Sequence[str], names: Sequence[str]) -> Columns:
+        categories = {
+            header: Categories(list(sample.channel_names), columns[header])
+            if header == "channel"
+            else Categories.of_array(columns[header])
+            for header in names
+        }
+        return {header: columns[header] for header in numbers}, categories
+
+    return Table(
+        "in memory",
+        tuple(columns),
+        load,
+        Dialect("", unit=sample.unit, z_unit=sample.unit),
+        simulated=sample.simulated,
+        history=sample.history,
+        channel_names=sample.channel_names,
+        file_scale=sample.file_scale,
+    )
 
 
 def as_table(data: Any) -> Table:

@@ -1,10 +1,11 @@
 """Parses the rows below a header in blocks, so that memory holds only the columns in use."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
@@ -40,14 +41,34 @@ def row_loader(text: Text, header: Header) -> Loader:
     return partial(_load, text, header)
 
 
-def _load(text: Text, header: Header, numbers: Sequence[str], names: Sequence[str]) -> Columns:
+def row_hasher(text: Text, header: Header) -> Callable[[Sequence[str]], np.ndarray]:
+    return partial(_hash_rows, text, header)
+
+
+def _first_lines(text: Text, header: Header) -> list[str]:
     start = "".join(text.head[header.first_row :]).partition("\0")[0]
-    lines = list(islice(filter(is_row, start.split("\n")), _ROWS_SAMPLED))
+    return list(islice(filter(is_row, start.split("\n")), _ROWS_SAMPLED))
+
+
+def _width(header: Header, lines: Sequence[str]) -> int:
+    first = split_cells(lines[0], header.separator) if lines else ()
+    return max(len(first), len(without_trailing_blanks(header.names)))
+
+
+def _hash_rows(text: Text, header: Header, names: Sequence[str]) -> np.ndarray:
+    width = _width(header, _first_lines(text, header))
+    places = {str(place): place for place, name in enumerate(header.names[:width]) if name in names}
+    hashes = [_cells(block, header.separator, width, places).hash_rows() for block in _blocks(text, header)]
+    return pl.concat(hashes).to_numpy()
+
+
+def _load(text: Text, header: Header, numbers: Sequence[str], names: Sequence[str]) -> Columns:
+    lines = _first_lines(text, header)
     if lines:
         # Refuse at once what is clearly too long. Early rows have the shortest ids and frame numbers.
         check_size(int(0.8 * text.size * len(lines) / sum(len(line) + 1 for line in lines)))
     first_rows = [split_cells(line, header.separator) for line in lines]
-    width = max(len(first_rows[0]) if first_rows else 0, len(without_trailing_blanks(header.names)))
+    width = _width(header, lines)
     if first_rows and any(first_rows[0][len(header.names) :]):
         raise _ragged(lines[0], len(first_rows[0]), len(header.names))
     places = {name: header.names.index(name) for name in (*numbers, *names)}
@@ -68,6 +89,7 @@ def _load(text: Text, header: Header, numbers: Sequence[str], names: Sequence[st
 
 
 def _blocks(text: Text, header: Header) -> Iterator[str]:
+    text.rewind()
     block = "".join(text.head[header.first_row :])
     while True:
         block, nul, after = block.partition("\0")  # Elyra ends its table with one NUL, then describes the image
@@ -154,6 +176,8 @@ def _numbers(cells: pl.Series, decimal: str) -> pl.Series:
     plain = cells.str.replace_all(thousands, "").zip_with(grouped, cells).str.replace_many([decimal, "−"], [".", "-"])
     values = plain.cast(pl.Float64, strict=False)
     wrong = cells.filter(values.is_null() & ~cells.str.to_lowercase().is_in(_MISSING))
+    if len(wrong) and wrong[0].strip('\ufeff"') == cells.name:
+        raise InputError("has its header twice, as when an export is appended to another. Keep one export per file.")
     if len(wrong):
         raise InputError(
             f"has {wrong[0][:40]!r} in column {cells.name!r}, which is not a number like 1234{decimal}5. "

@@ -6,7 +6,15 @@ from functools import lru_cache
 from clusternet_ray.errors import InputError
 from clusternet_ray.phrases import listed
 from clusternet_ray.readers.options import Filter, ReadOptions
-from clusternet_ray.readers.tables.vocabulary import SPELLINGS, Dialect, column_named, columns_for, dialect_of
+from clusternet_ray.readers.tables.vocabulary import (
+    PLAIN,
+    SPELLINGS,
+    Dialect,
+    Flag,
+    column_named,
+    columns_for,
+    dialect_of,
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Selection:
     split: str | None
     frame: str | None
     valid: str | None
+    flags: tuple[tuple[str, Flag], ...]  # with their headers
     acquisition: str | None  # unless the options already say what to do with it
     ranges: tuple[Range, ...]
     notes: tuple[str, ...]
@@ -31,6 +40,10 @@ class Selection:
     def numbers(self) -> list[str]:
         filtered = (header for rule in self.ranges for header in rule.headers)
         return list(dict.fromkeys(filter(None, (*self.axes, self.frame, self.valid, self.acquisition, *filtered))))
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.channel, self.split, *(header for header, _ in self.flags)))))
 
 
 def has_coordinates(headers: tuple[str, ...], options: ReadOptions) -> bool:
@@ -71,6 +84,9 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
     axes = tuple(filter(None, (x, y, None if options.flatten else column("z", "z"))))
     if len(set(axes)) < len(axes):
         raise InputError(f"would have one column on two axes: {listed(axes)}. Check --x, --y and --z.")
+    # Known programs are documented. In any other table, the user should see which of two positions was taken.
+    if not (dialect.name or options.x) and (raw := columns_for("x", headers, PLAIN)) and raw != (x,):
+        notes.append(f"has the corrected {x!r} and {y!r}, which are used. Name other columns with --x and --y")
 
     frame = next(iter(columns_for("frame", headers, dialect)), None) if options.merge_blinks else None
     if options.merge_blinks and not frame:
@@ -89,8 +105,9 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
             ranges.append(Range(text, rule, found))
 
     valid = column_named(dialect.valid_column, headers) if dialect.valid_column else None
+    flags = tuple((header, flag) for flag in dialect.flags if (header := column_named(flag.column, headers)))
     channel, split = column("channel_column", "channel"), column("split_by", None)
     acquisition = column_named(dialect.acquisition_column, headers) if dialect.acquisition_column else None
     if acquisition in (split, *(header for rule in ranges for header in rule.headers)):
         acquisition = None
-    return Selection(axes, channel, split, frame, valid, acquisition, tuple(ranges), tuple(notes))
+    return Selection(axes, channel, split, frame, valid, flags, acquisition, tuple(ranges), tuple(notes))

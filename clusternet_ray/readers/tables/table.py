@@ -12,6 +12,7 @@ import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.tables.vocabulary import Dialect
+from clusternet_ray.samples import History
 
 MAX_LOCALIZATIONS = 200_000_000
 
@@ -53,6 +54,11 @@ class Table:
     sample_column: str | None = None  # where the format itself holds many samples
     simulated: bool = False
     notes: tuple[str, ...] = ()
+    hash_rows: Callable[[Sequence[str]], np.ndarray] | None = None  # of these columns, where `load` is too strict
+    # A Sample, in memory or as `write_samples` stored it, has settled these already.
+    history: History | None = None
+    channel_names: tuple[str, ...] = ()
+    file_scale: tuple[float, ...] = (1.0, 1.0, 1.0)
 
 
 def array_loader(column: Callable[[str], Any]) -> Loader:

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.phrases import listed
@@ -12,11 +13,26 @@ from clusternet_ray.phrases import listed
 NM_PER_UNIT = {"nm": 1.0, "um": 1e3, "mm": 1e6, "m": 1e9}
 AXES = ("x", "y", "z")
 
+_CHANNEL_WORDS = (
+    "channel",
+    "ch",
+    "chan",
+    "probe",
+    "colour",
+    "color",
+    "dye",
+    "fluo",
+    "fluor",
+    "fluorophore",
+    "labelset",
+)
+_CHANNEL_ENDINGS = ("", "index", "name", "id", "number", "no", "nr", "idx", "label", "channel")
+
 # Spellings, best first, as `parse_header` reduces them. "a+b" is a quantity that is given per axis.
 SPELLINGS = {
     **{axis: f"{axis} position{axis} {axis}position pos{axis} {axis}pos {axis}coordinate {axis}coord" for axis in AXES},
     "frame": "frame frameindex frameix framenumber firstframe imagenumber",
-    "channel": "channel channelindex channelname channelid channelnumber ch probe colour color",
+    "channel": " ".join(word + ending for word in _CHANNEL_WORDS for ending in _CHANNEL_ENDINGS),
     "photons": "photons photon phot numberphotons photoncount intensity intensitymean",
     "psf_width": "psfwidth psfhalfwidth psfsigma psfsigmax+psfsigmay sigmaxmean+sigmaymean sigmax+sigmay sx+sy "
     "psfwidthx+psfwidthy",
@@ -39,6 +55,28 @@ _CAMERA_COUNTS = re.compile(r"[\[(]\s*adu\s*[\])]", re.IGNORECASE)
 _SUFFIXED = re.compile(rf"(.+?)(?:in)?({'|'.join(_UNIT_SPELLINGS[unit] for unit in ('nm', 'um', 'px'))})")
 
 
+# Programs that keep the raw position write the corrected one beside it. The most corrected comes first.
+_CORRECTED = ("{}wc", "{}c", "{}driftcorrected", "driftcorrected{}", "{}corrected", "corrected{}", "{}corr", "{}dc")
+_INSIGHT3_CATEGORY = re.compile(r"cas\d*")  # followed by the number of rows
+
+
+class Flag(NamedTuple):
+    """A column by which a program marks the rows that are no localizations."""
+
+    column: str
+    rejected: tuple[str, ...]  # in lower case
+    accepted: tuple[str, ...] | None = None  # if given, a column with any further value means something else
+
+
+_YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
+_Z_REJECTED = tuple(Flag(column, ("z rejected", "zrejected", "z_rejected")) for column in ("channelname", "channel"))
+_COMMON_FLAGS = (
+    *_Z_REJECTED,
+    *(Flag(column, _NO, (*_YES, "")) for column in ("valid", "isvalid", "vld", "accepted")),
+    *(Flag(column, _YES, (*_NO, "")) for column in ("invalid", "rejected", "isrejected", "discarded", "excluded")),
+)
+
+
 @dataclass(frozen=True)
 class Dialect:
     """What a program's tables mean without saying so."""
@@ -49,7 +87,7 @@ class Dialect:
     z_unit: str | None = None
     spellings: Mapping[str, str] = field(default_factory=dict, hash=False)  # tried before the common ones
     valid_column: str | None = None  # only rows with 1 here are localizations
-    rejected_channel: str | None = None  # failed fits, which the program lists as a channel
+    flags: tuple[Flag, ...] = _COMMON_FLAGS
     acquisition_column: str | None = None  # where the program saves all that is open in it as one file
 
 
@@ -60,16 +98,40 @@ SMAP = Dialect(
 )
 _VUTARA_SPELLINGS = {"frame": "imageid", "channel": "probe visprobe"}  # its "frame" starts again in each cycle
 _THUNDERSTORM_WIDTHS = {"psf_width": "sigma sigma1+sigma2"}
+_NSTORM_AXES = {axis: f"{axis}wc {axis}c {axis}w" for axis in AXES}
+_NSTORM_MARKS = (
+    ("xwc", "ywc"),
+    ("xw", "yw", "channelname"),
+    ("xw", "yw", "xc", "yc"),
+    ("xw", "yw", "channel"),
+    ("xc", "yc", "channelname"),
+    ("xc", "yc", "channel"),
+    ("laterallocalizationaccuracy",),
+)
 DIALECTS = (
-    Dialect(
-        "Nikon N-STORM",
-        ("channelname", "xc", "yc"),
-        unit="nm",
-        spellings={axis: f"{axis}wc {axis}c" for axis in AXES} | {"channel": "channelname"},
-        rejected_channel="z rejected",
+    # In both of these programs, "Valid" is no verdict on the row.
+    *(
+        Dialect(
+            "Insight3",
+            marks,
+            unit="px",
+            z_unit="nm",
+            spellings=_NSTORM_AXES | {"channel": "cas"},
+            flags=(Flag("cas", ("9",)),),  # the category of failed z fits
+        )
+        for marks in (("cas", "xc:", "yc:"), ("cas", "x:", "y:"))
     ),
     *(
-        Dialect("Bruker Vutara", marks, unit="nm", spellings=_VUTARA_SPELLINGS, valid_column="valid")
+        Dialect("Nikon N-STORM", marks, "nm", spellings=_NSTORM_AXES | {"channel": "channelname"}, flags=_Z_REJECTED)
+        for marks in _NSTORM_MARKS
+    ),
+    *(Dialect("pyMINFLUX", ("tid", mark), spellings={"channel": "fluo"}) for mark in ("fluo", "efo")),
+    *(
+        Dialect("PeakSelector", ("xposition", mark), spellings={"photons": "6nphotons"}, flags=(Flag("fitok", ("0",)),))
+        for mark in ("fitok", "labelset")
+    ),
+    *(
+        Dialect("Bruker Vutara", marks, unit="nm", spellings=_VUTARA_SPELLINGS, valid_column="valid", flags=())
         for marks in (("probe", "valid"), ("probe", "psfx"), ("imageid", "photoncount"))
     ),
     PICASSO,
@@ -100,6 +162,8 @@ def parse_header(header: str) -> tuple[str, str | None]:
         # A variance is read as its square root.
         return key, parse_unit(re.sub(r"\^?2$", "", bracketed[2]) if is_variance(key) else bracketed[2])
     key = re.sub(r"[\W_]", "", text)
+    if _INSIGHT3_CATEGORY.fullmatch(key):
+        return "cas", None
     if (suffixed := _SUFFIXED.fullmatch(key)) and (suffixed[1] in _SPELLED or not text.isalnum()):
         return suffixed[1], parse_unit(suffixed[2])
     return key, None
@@ -114,14 +178,19 @@ _SPELLED = {
     for vocabulary in (SPELLINGS, *(dialect.spellings for dialect in DIALECTS))
     for spellings in vocabulary.values()
     for key in re.split("[ +]", spellings)
-}
+} | {pattern.format(axis) for pattern in _CORRECTED for axis in AXES}
 
 
 @lru_cache(maxsize=256)
 def dialect_of(headers: tuple[str, ...]) -> Dialect:
     parsed = [parse_header(header) for header in headers]
     present = {key for key, _ in parsed} | {f"{key}:{unit or ''}" for key, unit in parsed}
-    return next((dialect for dialect in DIALECTS if present.issuperset(dialect.marks)), PLAIN)
+    dialect = next((dialect for dialect in DIALECTS if present.issuperset(dialect.marks)), PLAIN)
+    corrections = [pattern for pattern in _CORRECTED if {pattern.format("x"), pattern.format("y")} <= present]
+    if "x" in dialect.spellings or not corrections:
+        return dialect
+    corrected = {axis: " ".join(pattern.format(axis) for pattern in corrections) for axis in AXES}
+    return replace(dialect, spellings={**dialect.spellings, **corrected})
 
 
 @lru_cache(maxsize=1024)

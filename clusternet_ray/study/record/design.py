@@ -28,6 +28,9 @@ def open_study(
     seed = seed if seed is not None else old.seed if old else 0
     folds = folds or (old.folds if old else DEFAULT_FOLDS)
     reserved_per_class = reserved_per_class or (old.reserved_per_class if old else 0)
+    # The model must repeat the steps that samples went through before they came here. A study keeps what it recorded.
+    if not old or old.reading != reading.to_json():
+        reading = reading.with_shared_steps([entry.steps for entry in intake.entries])
     new, table = _design(folder, intake, reading, seed, folds, reserved_per_class)
     if old:
         if changes := _changes(old, new, table):

@@ -25,7 +25,7 @@ Spread = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], Iterable[tupl
 
 def read_data(data: Data, reading: ReadOptions, folder: Path, spread: Spread, progress: Progress) -> Intake:
     """Copy the localizations into the study, and describe each sample."""
-    inputs, problems = find_inputs(data, reading)
+    inputs, problems, notes, _ = find_inputs(data, reading)
     sources = [item for item in inputs if isinstance(item, Source)]
     batches = in_batches(inputs, input_bytes)
     jobs = [(batch, reading, folder / SHARDS) for batch in batches]
@@ -35,7 +35,7 @@ def read_data(data: Data, reading: ReadOptions, folder: Path, spread: Spread, pr
     for number, part in results:
         parts[number] = part
         progress.count("Reading files", sum(len(batches[done]) for done in parts), len(inputs))
-    intake = Intake(problems=problems + doubts_about_groups(inputs, reading))
+    intake = Intake(notes=notes, problems=list(dict.fromkeys(problems + doubts_about_groups(inputs, reading))))
     for number in sorted(parts):
         for name, items in vars(parts[number]).items():
             getattr(intake, name).extend(items)

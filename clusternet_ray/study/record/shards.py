@@ -1,18 +1,19 @@
 """The study's own copy of the localizations, in pieces. Ray Data's workers run this, so it imports no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from clusternet_ray.batching import in_batches
 from clusternet_ray.graphs import GraphSet, GraphSettings, build_graphs
-from clusternet_ray.readers import ReadOptions
-from clusternet_ray.readers.inputs import Input, read_input
-from clusternet_ray.samples import Layout, Sample
-from clusternet_ray.storage import fingerprint, is_whole, read_arrays, read_notes, write_arrays
+from clusternet_ray.readers import ReadOptions, read_source
+from clusternet_ray.readers.inputs import Input
+from clusternet_ray.samples import History, Layout, Sample
+from clusternet_ray.storage import fingerprint, is_whole, read_arrays, read_json, read_notes, write_arrays
 
 
 @dataclass(slots=True)
@@ -30,6 +31,7 @@ class Entry:
     digest: str  # shared by copies, see `Sample.digest`
     landmarks: np.ndarray
     content: str  # changes with any change at all
+    steps: Mapping[str, Any]  # see `History.options`
     shard: str = ""
 
 
@@ -42,7 +44,7 @@ class Intake:
 
 
 def store_inputs(inputs: Sequence[Input], options: ReadOptions, folder: Path) -> Intake:
-    readings = [read_input(item, options) for item in inputs]
+    readings = [read_source(item, options) for item in inputs]
     return Intake(
         _store([sample for reading in readings for sample in reading.samples], folder),
         [len(reading.samples) for reading in readings],
@@ -66,17 +68,29 @@ def _store(samples: Sequence[Sample], folder: Path) -> list[Entry]:
 
 
 def load_shard(path: Path) -> list[Sample]:
+    """The samples, marked as having been through their study's reading options."""
+    return _samples_in(path, ReadOptions.from_json(read_json(path.parent.parent / "study.json")["reading"]).steps)
+
+
+def _samples_in(path: Path, steps: Mapping[str, Any]) -> list[Sample]:
     arrays, notes = read_arrays(path), read_notes(path)
     layout, ends = Layout.from_json(notes), arrays["sizes"].cumsum()[:-1]
     channels = np.split(arrays["channels"], ends) if layout.channels else [None] * len(notes["names"])
     return [
-        Sample(name, points, unit=layout.unit, channels=own, channel_names=layout.channels)
+        Sample(
+            name,
+            points,
+            unit=layout.unit,
+            channels=own,
+            channel_names=layout.channels,
+            history=History(steps, len(points)),
+        )
         for name, points, own in zip(notes["names"], np.split(arrays["points"], ends), channels, strict=True)
     ]
 
 
 def build_shard(path: Path, settings: GraphSettings, seed: int) -> GraphSet:
-    return build_graphs(load_shard(path), settings, seed)
+    return build_graphs(_samples_in(path, {}), settings, seed)
 
 
 def _describe(sample: Sample) -> Entry:
@@ -95,6 +109,7 @@ def _describe(sample: Sample) -> Entry:
         sample.digest,
         sample.landmarks,
         content.hexdigest(),
+        sample.history.options,
     )
 
 
