@@ -39,7 +39,10 @@ def settle_groups(
             return item.folder
         return origin if by_file and (item.label is None or files[item.label] > 1) else None
 
-    return [item.group or implied(item, origin) for item, origin in zip(inputs, origins, strict=True)]
+    return [
+        implied(item, origin) if item.group is None else item.group
+        for item, origin in zip(inputs, origins, strict=True)
+    ]
 
 
 def common_layout(names: Sequence[str], layouts: Sequence[Layout]) -> tuple[Layout, list[str]]:

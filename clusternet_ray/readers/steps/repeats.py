@@ -24,8 +24,18 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 def may_repeat(axes: Sequence[np.ndarray]) -> bool:
     """A quick test that nearly all tables fail."""
     keys = _hashed(axes)
-    keys.sort()
-    return bool(np.count_nonzero(keys[1:] == keys[:-1]) >= max(2, _NEGLIGIBLE_SHARE * len(keys)))
+    twins = _count_twins(keys)
+    if twins < max(2, _NEGLIGIBLE_SHARE * len(keys)):
+        return False
+    if len(keys) <= _SMALL_TABLE or 2 * twins >= len(keys):
+        return True
+    # Among millions of rounded positions many coincide, but hardly ever two in a row.
+    return _count_twins(keys[1:] * _ODD + keys[:-1]) >= _NEGLIGIBLE_SHARE * len(keys)
+
+
+def _count_twins(keys: np.ndarray) -> int:
+    ordered = np.sort(keys)
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def repeated_rows(table: Table, axes: dict[str, np.ndarray]) -> np.ndarray | None:

@@ -17,6 +17,7 @@ MAX_EMPTY_CELLS = 3_000_000  # beyond as many as are filled
 MAX_UNPACKED_BYTES = 1_500_000_000
 MAX_COMPRESSION = 50  # tables of measurements shrink about tenfold
 _SMALL_BYTES = 30_000_000
+_XLS_BYTES_PER_CELL = 6  # at least
 _BLOCK_BYTES = 1 << 23
 _FILLED_CELL = re.compile(rb"""[<:]c\s(?:[^<>]*?\s)?r=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>]*(?<!/)>(?!</)""")
 _AS_CSV = "Save the table alone as CSV."
@@ -33,17 +34,20 @@ def first_table(path: Path) -> tuple[str, tuple[str, ...]]:
     import fastexcel
     import polars as pl
 
-    if zipfile.is_zipfile(path):
+    content = path.read_bytes()
+    is_archive = content.startswith(b"PK")
+    if is_archive:
         _check_archive(path)
-    workbook = fastexcel.read_excel(path.read_bytes())
+    workbook = fastexcel.read_excel(content)
     for name in workbook.sheet_names:
-        sheet = pl.DataFrame(workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string"))
+        cells = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        if not is_archive:  # an .xls sheet is too small to exhaust the memory, and so is measured once parsed
+            _check(_Extent(cells.total_height, cells.width, len(content) // _XLS_BYTES_PER_CELL))
+        sheet = pl.DataFrame(cells)
         if min(sheet.shape) > 1:
             break
-    # The old .xls format has too few cells to exhaust the memory, so it can be measured after parsing.
-    _check(_Extent(*sheet.shape, sum(column.count() for column in sheet)))
-    content = sheet.write_csv(include_header=False, separator="\t") if sheet.width else ""
-    return content, (f"read only the sheet {name!r}",) if len(workbook.sheet_names) > 1 else ()
+    text = sheet.write_csv(include_header=False, separator="\t") if sheet.width else ""
+    return text, (f"read only the sheet {name!r}",) if len(workbook.sheet_names) > 1 else ()
 
 
 def _check_archive(path: Path) -> None:
