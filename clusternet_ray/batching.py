@@ -2,11 +2,16 @@
 
 import multiprocessing
 import os
+import pickle
+import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from clusternet_ray.errors import InputError
@@ -42,26 +47,52 @@ def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
     if workers == 1 or multiprocessing.current_process().daemon:  # such a process may start no others
         yield from map(function, jobs)
         return
-    pool = worker_pool(workers)
-    pending: deque[Future[R]] = deque()
-    try:
+    pending: deque[Callable[[], R]] = deque()
+    with worker_pool(workers) as submit:
         for job in jobs:
-            pending.append(pool.submit(function, job))
+            pending.append(submit(partial(function, job)))
             if len(pending) > 2 * workers:
-                yield pending.popleft().result()
+                yield pending.popleft()()
         while pending:
-            yield pending.popleft().result()
-    except loky.BrokenProcessPool as error:
-        raise InputError("A worker died, most likely from lack of memory. Give fewer files at a time.") from error
-    finally:
-        pool.shutdown(kill_workers=True)
+            yield pending.popleft()()
 
 
-def worker_pool(workers: int) -> Any:
-    """Unlike the standard library's, loky's processes need no main guard in the caller's script."""
+@contextmanager
+def worker_pool(workers: int) -> Iterator[Callable[[Callable[[], R]], Callable[[], R]]]:
+    """Yields a function that starts a job, and returns another that waits for its result.
+
+    Unlike the standard library's, loky's processes need no main guard in the caller's script. Results come back as
+    files, since the pool would wait for ever for the rest of a long message from a worker that has been killed.
+    """
     from joblib.externals import loky
 
-    return loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),), env=ONE_THREAD)
+    def submit(job: Callable[[], R]) -> Callable[[], R]:
+        futures.append(pool.submit(_run_to_file, job, Path(folder, str(len(futures)))))
+        return partial(_collect, futures[-1])
+
+    futures: list[Future[Path]] = []
+    pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),), env=ONE_THREAD)
+    with tempfile.TemporaryDirectory(prefix="clusternet-") as folder:
+        try:
+            yield submit
+        except loky.BrokenProcessPool as error:
+            raise InputError("A worker died, most likely from lack of memory. Give fewer files at a time.") from error
+        finally:
+            pool.shutdown(kill_workers=not all(future.done() for future in futures))
+
+
+def _run_to_file(job: Callable[[], object], path: Path) -> Path:
+    with path.open("wb") as file:
+        pickle.dump(job(), file, pickle.HIGHEST_PROTOCOL)
+    return path
+
+
+def _collect(future: Future[Path]) -> Any:
+    path = future.result()
+    with path.open("rb") as file:
+        result = pickle.load(file)
+    path.unlink()
+    return result
 
 
 def _start_worker(parent: int) -> None:

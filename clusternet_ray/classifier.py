@@ -12,12 +12,21 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from clusternet_ray.errors import InputError
+from clusternet_ray.errors import Damaged, InputError
 from clusternet_ray.graphs import GraphSet, build_graphs
 from clusternet_ray.models import Network
 from clusternet_ray.readers import ReadOptions, conform
 from clusternet_ray.samples import Layout, Sample
-from clusternet_ray.storage import Arrays, claim_folder, read_arrays, read_json, read_notes, write_arrays, write_json
+from clusternet_ray.storage import (
+    Arrays,
+    claim_folder,
+    local_path,
+    read_json,
+    read_stored,
+    with_prefix,
+    write_arrays,
+    write_json,
+)
 from clusternet_ray.training.fit import load_network
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.threads import torch_threads
@@ -68,7 +77,8 @@ class Classifier:
         pooled[graphs.sizes > 0] = found["graphs"]
         return found | {"graphs": pooled}
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path | str) -> None:
+        folder = local_path(folder, "The model's folder")
         claim_folder(folder, "model", private=False)
         description = {
             "classes": self.classes,
@@ -94,13 +104,17 @@ class Classifier:
     @classmethod
     def load(cls, folder: Path | str) -> Self:
         """Reads numbers and text only, so a model from anyone is safe to load."""
-        folder = Path(folder)
+        folder = local_path(folder, "MODEL")
         if not (folder / DESCRIPTION).is_file():
             if not (folder / "study.json").exists():
                 raise InputError(f"{folder} is not a model. Give the folder that `clusternet export` wrote, then DATA.")
             raise InputError(f"{folder} is a study. Make a model of it: clusternet export {folder} --out MODEL")
         description = read_json(folder / DESCRIPTION)
-        if description != read_notes(folder / WEIGHTS):
+        try:
+            weights, notes = read_stored(folder / WEIGHTS)
+        except Damaged as error:
+            raise Damaged(f"{error} Copy or export the model again.") from error
+        if description != notes:
             raise InputError(f"{folder / DESCRIPTION} does not describe {WEIGHTS}. Export the model again.")
         try:
             classifier = cls(
@@ -108,7 +122,7 @@ class Classifier:
                 Layout.from_json(description["layout"]),
                 description["classes"],
                 description["seed"],
-                {name: read_arrays(folder / WEIGHTS, f"{name}/") for name in description["networks"]},
+                {name: with_prefix(weights, f"{name}/") for name in description["networks"]},
                 ReadOptions.from_json(description["reading"]),
                 description["familiar"],
                 description["provenance"],

@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ import xxhash
 
 from clusternet_ray.errors import Damaged, InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FIRST_WITH_CHECKSUMS = 2
 PARTIAL_SUFFIX = ".partial"
 OWNER_ONLY_FOLDER, OWNER_ONLY_FILE = 0o700, 0o600
 
@@ -79,30 +81,46 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Mapping[str, Any] | None = None) -> None:
-    """Store arrays as safetensors, with JSON notes in the header."""
-    header = {"notes": json.dumps({"format": FORMAT_VERSION, **(notes or {})})}
-    write_bytes(path, safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()}, header))
+    """Store arrays as safetensors. The header holds the JSON notes, and a checksum of them and of each array."""
+    stored = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    text = json.dumps({"format": FORMAT_VERSION, **(notes or {})})
+    checksums = {name: _checksum(array) for name, array in stored.items()}
+    header = {"notes": text, "checksums": json.dumps(checksums), "seal": fingerprint([text, checksums])}
+    write_bytes(path, safetensors.numpy.save(stored, header))
+
+
+def read_stored(path: Path, prefix: str = "") -> tuple[Arrays, dict[str, Any]]:
+    """The arrays whose names start with `prefix`, without it, and the notes.
+
+    Both come from one opening of the file, so they belong together even if it is replaced meanwhile.
+    """
+    with _opened(path) as (file, notes, checksums):
+        names = [name for name in file.offset_keys() if name.startswith(prefix)]
+        return {name.removeprefix(prefix): _checked(file, name, checksums, path) for name in names}, notes
 
 
 def read_arrays(path: Path, prefix: str = "") -> Arrays:
-    """The arrays whose names start with `prefix`, without it."""
-    with _opened(path) as (file, _):
-        names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+    return read_stored(path, prefix)[0]
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    with _opened(path) as (_, notes):
+    with _opened(path) as (_, notes, _):
         return notes
 
 
+def with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    """The arrays whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 def is_whole(path: Path) -> bool:
-    """Whether a safetensors file exists and is as long as its header says."""
+    """Whether a safetensors file exists and still holds what was written."""
     try:
-        with safetensors.safe_open(path, "np"):
-            return True
-    except (safetensors.SafetensorError, FileNotFoundError):
+        status = path.stat()
+        _verify(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    except (Damaged, FileNotFoundError):
         return False
+    return True
 
 
 def claim_folder(folder: Path, kind: str, private: bool = True) -> None:
@@ -127,13 +145,41 @@ def fingerprint(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
+@lru_cache(maxsize=4096)
+def _verify(path: Path, state: tuple[int, ...]) -> None:
+    """Once for each state of the file, since a sweep asks about the same large cache for every trial."""
+    with _opened(path) as (file, _, checksums):
+        for name in checksums or ():
+            _checked(file, name, checksums, path)
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any], dict[str, str] | None]]:
+    """The file, its notes, and its arrays' checksums if its format has them."""
     try:
         with safetensors.safe_open(path, "np") as file:
-            yield file, _versioned(json.loads((file.metadata() or {}).get("notes", "{}")), path)
-    except (safetensors.SafetensorError, FileNotFoundError) as error:
+            header = file.metadata() or {}
+            notes, checksums = json.loads(header["notes"]), None
+            if "seal" in header or notes["format"] == FIRST_WITH_CHECKSUMS:
+                checksums = json.loads(header["checksums"])
+                if header["seal"] != fingerprint([header["notes"], checksums]) or set(checksums) != set(file.keys()):
+                    raise Damaged(f"{path} is damaged: its header has changed since it was written.")
+            yield file, _versioned(notes, path), checksums
+    except (safetensors.SafetensorError, FileNotFoundError, KeyError, json.JSONDecodeError) as error:
         raise Damaged(f"{path} is missing or damaged ({error}).") from error
+
+
+def _checked(file: Any, name: str, checksums: Mapping[str, str] | None, path: Path) -> np.ndarray:
+    array = file.get_tensor(name)
+    if checksums is not None and _checksum(array) != checksums[name]:
+        raise Damaged(f"{path} is damaged: its numbers have changed since it was written.")
+    return array
+
+
+def _checksum(array: np.ndarray) -> str:
+    digest = xxhash.xxh3_64(f"{array.dtype} {array.shape}".encode())
+    digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def _versioned(document: Any, path: Path) -> dict[str, Any]:
@@ -143,6 +189,6 @@ def _versioned(document: Any, path: Path) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this clusternet reads up to {FORMAT_VERSION}. "
-            "Upgrade clusternet-ray to open it."
+            "Upgrade to a newer release, from where you got this one."
         )
     return document

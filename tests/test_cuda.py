@@ -7,6 +7,7 @@ from validation import cross_validate, make_task, shipped_values
 
 from clusternet_ray.models.hcf import CONVOLUTIONS
 from clusternet_ray.simulate import simulate_cells, simulate_origami
+from clusternet_ray.training import steps
 from clusternet_ray.training.fit import OutOfTime, fit_folds, load_network
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -51,3 +52,15 @@ def test_a_fold_resumes_on_a_gpu(tmp_path):
 def test_quick_learns_on_a_gpu(difference):
     samples = list(simulate_cells(100, difference=difference))
     assert cross_validate(samples, shipped_values("quick", samples) | {"views": 2}, 0, "cuda").scores.auroc > 0.9
+
+
+@pytest.mark.parametrize("model", ["invariant", "hcf"])
+def test_recapturing_keeps_every_graph_until_the_folds_end(model, monkeypatch):
+    monkeypatch.setattr(steps, "SPARE_ROWS", 1.0)
+    alive, release = [], steps.Stepper.release
+    monkeypatch.setattr(steps.Stepper, "release", lambda self: (alive.append(len(self._graphs)), release(self)))
+    task, folds = make_task(ORIGAMI, GENTLE | UNEVEN | {"model": model, "full_batches": True, "epochs": 6}, seed=0)
+    on_cpu = {fold.number: fitted for fold, fitted in fit_folds(task, folds)}
+    for fold, fitted in fit_folds(task, folds, "cuda"):
+        np.testing.assert_allclose(fitted.curve, on_cpu[fold.number].curve, rtol=1e-2)
+    assert (len(alive), max(alive) > 1) == (5, True)

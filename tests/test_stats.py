@@ -129,3 +129,23 @@ def test_cluster_summaries_are_percentiles_of_log_features():
         summaries[1, :3], np.percentile(np.log(graphs.select([1]).features[:, 0]), [10, 50, 90]), 1e-6
     )
     assert np.isnan(summaries[2, :-1]).all()
+
+
+@pytest.mark.parametrize("cells", [[30] * 4, [30, 2, 2, 2], [30] * 10])
+def test_one_patients_luck_does_not_unseat_the_incumbent(cells):
+    blocks = np.repeat(np.arange(len(cells)), cells)
+    labels = blocks % 2
+    right = 2.0 * labels - 1
+    trials = {1: binary(0 * right), 2: binary(3 * right * (blocks == 0)), 3: binary(3 * right)}
+    assert clear_winners(1, trials, labels, blocks) == [1, 3]
+    assert clear_winners(1, trials, labels, np.zeros_like(blocks)) == [1]
+
+
+def test_an_equally_good_trial_rarely_wins_on_a_few_uneven_patients():
+    random, wins = np.random.default_rng(0), 0
+    for _ in range(400):
+        blocks = np.repeat(np.arange(4), random.integers(1, 32, 4))
+        labels = blocks % 2
+        trials = {n: binary(random.normal(0, 1, 4)[blocks] + random.normal(0, 0.3, len(blocks))) for n in (1, 2)}
+        wins += clear_winners(1, trials, labels, blocks) == [1, 2]
+    assert wins / 400 < 0.04

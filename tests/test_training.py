@@ -103,11 +103,15 @@ def test_the_papers_recipe_keeps_the_epoch_of_lowest_validation_loss():
 
 
 @pytest.mark.parametrize("space", ["quick", "paper_hcf"])
-def test_a_fold_resumed_after_every_epoch_equals_an_undisturbed_one(space, tmp_path):
-    task, folds = make_task(ORIGAMI, shipped_values(space, ORIGAMI) | {"epochs": 4, "views": 2}, seed=0)
+def test_a_fold_resumed_after_every_step_equals_an_undisturbed_one(space, tmp_path):
+    task, folds = make_task(
+        ORIGAMI, shipped_values(space, ORIGAMI) | {"epochs": 3, "views": 2, "batch_size": 16}, seed=0
+    )
     checkpoints = {0: tmp_path / "resume"}
     checkpoints[0].write_bytes(b"truncated")
-    for _ in range(4):
+    steps = -(-len(folds[0].training) // 16)
+    assert steps > 1
+    for _ in range(3 * steps):
         with pytest.raises(OutOfTime):
             list(fit_folds(task, folds[:1], checkpoints=checkpoints, deadline=0))
     [(_, resumed)], [(_, direct)] = fit_folds(task, folds[:1], "cpu", checkpoints, 0), fit_folds(task, folds[:1])

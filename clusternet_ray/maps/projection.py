@@ -20,12 +20,8 @@ SMALL_MAP = 2_000  # points, up to which the longer optimisation costs little
 @contextmanager
 def projecting(feature_sets: Sequence[np.ndarray], seed: int) -> Iterator[Callable[[], list[np.ndarray]]]:
     """Start the work, and yield a function that waits for each set's (points, 2) coordinates."""
-    worker = worker_pool(1)
-    job = worker.submit(_project_all, feature_sets, seed)
-    try:
-        yield job.result
-    finally:
-        worker.shutdown(kill_workers=not job.done())
+    with worker_pool(1) as submit:
+        yield submit(partial(_project_all, feature_sets, seed))
 
 
 def _project_all(feature_sets: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:

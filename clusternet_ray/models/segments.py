@@ -1,25 +1,7 @@
 """Sums and maxima over groups of rows."""
 
 import torch
-from torch import Tensor
-
-SUM_MODE, MAXIMUM_MODE = 0, 2  # of torch.embedding_bag
-
-
-class Segments:
-    """Rows sorted by segment. Embedding bags reduce them several times faster than scattering does."""
-
-    def __init__(self, segment: Tensor, count: int) -> None:
-        self._rows = torch.arange(len(segment), device=segment.device)
-        self._starts = torch.searchsorted(segment, torch.arange(count, device=segment.device))
-
-    def sum(self, values: Tensor) -> Tensor:
-        return torch.embedding_bag(values, self._rows, self._starts, False, SUM_MODE)[0]
-
-    def max(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The (count, channels) maxima, zero for an empty segment, and the row of each."""
-        maxima, _, _, winners = torch.embedding_bag(values, self._rows, self._starts, False, MAXIMUM_MODE)
-        return maxima, winners
+from torch import Tensor, nn
 
 
 def segment_sum(values: Tensor, segment: Tensor, count: int) -> Tensor:
@@ -28,5 +10,7 @@ def segment_sum(values: Tensor, segment: Tensor, count: int) -> Tensor:
 
 
 def segment_max(values: Tensor, segment: Tensor, count: int) -> Tensor:
-    """For rows sorted by segment."""
-    return Segments(segment, count).max(values)[0]
+    """For rows sorted by segment, and zero for an empty one. An embedding bag is faster at this than scattering."""
+    rows = torch.arange(len(segment), device=segment.device)
+    starts = torch.searchsorted(segment, torch.arange(count, device=segment.device))
+    return nn.functional.embedding_bag(rows, values, starts, mode="max")

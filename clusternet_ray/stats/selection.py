@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.special import stdtrit
 
 from clusternet_ray.stats.scores import balanced_weights, sample_losses
 
-CLEAR_WIN = 2.0  # standard errors by which a challenger must lower the validation loss
+CONFIDENCE = 0.975  # one-sided, that a challenger lowers the validation loss
 
 
 def merit(auroc: float | None, loss: float, classified: float = 1.0) -> tuple[float, float]:
@@ -19,17 +20,22 @@ def merit(auroc: float | None, loss: float, classified: float = 1.0) -> tuple[fl
 
 
 def clear_winners(
-    incumbent: int, probabilities: Mapping[int, np.ndarray], labels: np.ndarray, samples: np.ndarray
+    incumbent: int, probabilities: Mapping[int, np.ndarray], labels: np.ndarray, blocks: np.ndarray
 ) -> Sequence[int]:
     """The incumbent and the trials whose loss is lower by more than a small validation set's luck.
 
-    `samples` names each row's sample, which counts once however many folds validated on it.
+    Rows with the same number in `blocks` count once: a patient's cells, or a sample that several folds validated on.
     """
-    weights, reference = balanced_weights(labels), sample_losses(probabilities[incumbent], labels)
+    blocks = np.unique(blocks, return_inverse=True)[1]
+    count = int(blocks.max()) + 1
     winners = [incumbent]
+    if count < 2:
+        return winners
+    weights, reference = balanced_weights(labels), sample_losses(probabilities[incumbent], labels)
     for trial, rows in probabilities.items():
-        gains = reference - sample_losses(rows, labels)
-        gain = weights @ gains
-        if gain > CLEAR_WIN * np.linalg.norm(np.bincount(samples, weights * (gains - gain))):
+        gains = weights * (reference - sample_losses(rows, labels))
+        without_each = (gains.sum() - np.bincount(blocks, gains)) / (1 - np.bincount(blocks, weights))
+        jackknife_error = np.sqrt((count - 1) * without_each.var())
+        if gains.sum() > stdtrit(count - 1, CONFIDENCE) * jackknife_error:
             winners.append(trial)
     return winners

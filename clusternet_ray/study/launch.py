@@ -7,6 +7,7 @@ from typing import Any
 from clusternet_ray.errors import InputError, Unfinished
 from clusternet_ray.phrases import counted
 from clusternet_ray.progress import Progress
+from clusternet_ray.study.budget import Budget, time_is_up
 from clusternet_ray.study.compute.cluster import Cluster
 from clusternet_ray.study.compute.resources import allocate
 from clusternet_ray.study.compute.schedule import Schedule, reopen_trials
@@ -24,7 +25,7 @@ DELIVERY_SECONDS = 60  # to wait for a tracking server at the end
 
 
 def run_trials(
-    study: Study, space: Space, cluster: Cluster, tracking_uri: str | None, deadline: float, progress: Progress
+    study: Study, space: Space, cluster: Cluster, tracking_uri: str | None, budget: Budget, progress: Progress
 ) -> dict[str, Any]:
     _introduce(study, progress)
     automatic = automatic_values(study.samples.localizations[~study.samples.reserved])
@@ -42,27 +43,35 @@ def run_trials(
     store = Store.of(study, tracking_uri)
     adaptive = study.search.adaptive or (space.is_adaptive and proposer.remaining > 0)
     incumbent = study.search.incumbent if space.search == "nearby" or not proposer.remaining else None
-    study.search = Search(space.name, proposer.total, adaptive, incumbent, time.time(), store.server)
+    samplers, pruning = study.search.samplers, study.search.pruning
+    # Format 1 did not record how its trials were proposed, and a partial list would pass for the whole.
+    if proposer.remaining and (samplers or not earlier):
+        samplers, pruning = list(dict.fromkeys([*samplers, space.search])), pruning or space.prune
+    study.search = Search(
+        space.name, proposer.total, adaptive, incumbent, time.time(), store.server, samplers=samplers, pruning=pruning
+    )
     study.save()
 
     tracker = Tracker(store, fitted.varied(), progress)
+    deadline = budget.for_work
     with store.environment():
         try:
             finished = not proposer.remaining or _train(study, earlier, proposer, cluster, tracker, deadline, progress)
             cluster.close()
             summary = _conclude(study, proposer, tracker, finished)
-            delivered = tracker.close(max(0.0, min(DELIVERY_SECONDS, deadline - time.monotonic())))
+            left = max(0.0, budget.for_all - time.monotonic())
+            delivered = tracker.close(min(DELIVERY_SECONDS, left), hard=left < DELIVERY_SECONDS)
         finally:
             tracker.abandon()
-    again = "Run the same command again"
     if not finished:
-        raise Unfinished(f"The time is up, and what was done is saved in {study.folder}. {again} to continue.")
+        raise time_is_up(study.folder)
     if summary is None:
         causes = dict.fromkeys(trial.error for trial in study.trials() if trial.error)
         raise InputError(f"No trial succeeded. {' '.join(list(causes)[:3])}")
     if not delivered:
         raise Unfinished(
-            f"The results are in {study.folder}, but not all runs reached MLflow: {tracker.error} {again} to send them."
+            f"The results are in {study.folder}, but not all runs reached MLflow: {tracker.error} "
+            "Run the same command again to send them."
         )
     return summary
 
@@ -81,8 +90,6 @@ def _train(
     recipes = [Recipe.from_values(values) for values in proposer.waiting]
     large = any(branch["model"] == ("lcf",) for branch in proposer.space.branches())
     allocation = allocate(cluster.resources, cluster.nodes, proposer.total * study.folds, large)
-    if allocation.gpus and not any(node.cuda for node in cluster.nodes):
-        progress.say("The nodes' torch cannot use their GPUs, so trials train on CPUs.")
     refusals = prepare_graphs(study, recipes, cluster.spread, progress, deadline)
     if time.monotonic() > deadline:
         return False
@@ -98,7 +105,7 @@ def _train(
 
     schedule = Schedule(study, earlier, proposer, allocation, prepare, _reporter(study, proposer, tracker, progress))
     cluster.is_busy = True
-    run_schedule(schedule, deadline, tracker.start)
+    run_schedule(schedule, cluster, deadline, tracker.start)
     return schedule.is_done
 
 

@@ -1,8 +1,6 @@
 """`sweep`: from data and a space to a finished study."""
 
-import math
 import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -13,7 +11,8 @@ from clusternet_ray.errors import InputError
 from clusternet_ray.progress import Progress
 from clusternet_ray.readers import Data, ReadOptions
 from clusternet_ray.settings import Setting
-from clusternet_ray.storage import PARTIAL_SUFFIX, claim_folder
+from clusternet_ray.storage import PARTIAL_SUFFIX, claim_folder, local_path
+from clusternet_ray.study.budget import Budget
 from clusternet_ray.study.chatter import LOG, chatter_to_log
 from clusternet_ray.study.compute.cluster import Cluster
 from clusternet_ray.study.compute.resources import Resources
@@ -26,7 +25,6 @@ from clusternet_ray.study.search.space import MAX_TRIALS
 from clusternet_ray.study.search.space_file import load_space
 from clusternet_ray.study.tracking.stores import server_from_environment, split_login
 
-WRAP_UP_SHARE, WRAP_UP_SECONDS = 0.15, 300  # of a time budget, whichever is less, is kept for writing the results
 LIMITS = {
     "--trials": Setting(1, "", 1, MAX_TRIALS),
     "--seed": Setting(0, "", 0, 2**32 - 1),
@@ -64,23 +62,24 @@ def sweep(
         InputError: The data, the space or an option cannot be used, or no trial succeeded.
         Unfinished: The time ran out or the tracking server stayed away. The same call continues.
     """
-    started, folder, progress = time.monotonic(), Path(out).absolute(), progress or Progress()
+    folder, progress = local_path(out, "--out").absolute(), progress or Progress()
     for (option, limit), value in zip(LIMITS.items(), (trials, seed, folds, minutes), strict=True):
         if value is not None:
             limit.check(option, value)
-    seconds = 60 * minutes if minutes else math.inf
-    deadline = started + seconds - min(WRAP_UP_SHARE * seconds, WRAP_UP_SECONDS)
+    budget = Budget.of(minutes)
     searched = load_space(space)
     searched = replace(searched, trials=trials or searched.trials)
     tracking_uri = tracking_uri or server_from_environment()
     split_login(tracking_uri)
     reading = reading or ReadOptions()
-    paths = [Path(data).absolute()] if isinstance(data, str | os.PathLike) else []
-    with _working_in(folder), Cluster(resources or Resources(), folder, paths) as cluster:
+    paths = [local_path(data, "DATA").absolute()] if isinstance(data, str | os.PathLike) else []
+    cluster = Cluster(resources or Resources(), folder, paths, progress)
+    with _working_in(folder), cluster, budget.enforced(folder):
         intake = read_data(data, reading, folder, cluster.spread, progress)
         study = open_study(folder, intake, reading, seed, folds, searched.reserved)
         del intake
-        return run_trials(study, searched, cluster, tracking_uri, deadline, progress)
+        cluster.release_data()
+        return run_trials(study, searched, cluster, tracking_uri, budget, progress)
 
 
 @contextmanager

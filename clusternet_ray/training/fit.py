@@ -16,7 +16,7 @@ from clusternet_ray.models import Network
 from clusternet_ray.models.batches import Packed
 from clusternet_ray.samples import Layout
 from clusternet_ray.stats.scores import balanced_loss, balanced_weights, log_softmax
-from clusternet_ray.storage import Arrays, is_whole, read_arrays, read_notes, write_arrays
+from clusternet_ray.storage import Arrays, is_whole, read_stored, with_prefix, write_arrays
 from clusternet_ray.training.calibration import fit_temperature
 from clusternet_ray.training.optimizer import step_rates
 from clusternet_ray.training.recipe import Recipe
@@ -72,7 +72,7 @@ def fit_folds(
     """Yield each fold as it finishes.
 
     A fold with a path in `checkpoints` saves its progress there and resumes from it. Once `time.monotonic()` passes
-    `deadline`, it saves at the end of the epoch and raises OutOfTime.
+    `deadline`, it saves after the current step and raises OutOfTime.
     """
     networks = [_new_network(task, fold).to(device) for fold in folds]
     packed = networks[0].pack(task.graphs)
@@ -82,16 +82,34 @@ def fit_folds(
         _Fit(task, fold, network, packed, (checkpoints or {}).get(fold.number), deadline)
         for fold, network in zip(folds, networks, strict=True)
     ]
+    try:
+        yield from _take_turns(list(fits))
+    finally:
+        if packed.device.type == "cuda":
+            torch.cuda.synchronize(packed.device)
+            for fit in fits:
+                fit.stepper.release()
+            torch.cuda.empty_cache()  # torch caches memory by stream, and other trials share the GPU
+
+
+def _take_turns(fits: list["_Fit"]) -> Iterator[tuple[Fold, FittedFold]]:
+    """One fold cannot fill a GPU, so there all folds advance together, each on its own stream."""
+    side_by_side, out_of_time = fits[0].stepper.replays, False
     while fits:
-        # One fold cannot fill a GPU, so folds take turns there, each on its own stream.
-        for fit in fits[: None if fits[0].stepper.replays else 1]:
-            started = time.perf_counter()
-            with fit.stream():
-                finished = next(fit.steps, None)
-            fit.seconds += time.perf_counter() - started
+        for fit in list(fits) if side_by_side else fits[:1]:
+            try:
+                finished = fit.advance()
+            except OutOfTime:
+                if not side_by_side:
+                    raise
+                out_of_time = True  # the other folds have progress to save too
+                fits.remove(fit)
+                continue
             if finished:
                 fits.remove(fit)
                 yield fit.fold, finished
+    if out_of_time:
+        raise OutOfTime
 
 
 def _new_network(task: Task, fold: Fold) -> Network:
@@ -121,6 +139,14 @@ class _Fit:
     def stream(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
+    def advance(self) -> FittedFold | None:
+        """Take one step. After the last, give the result."""
+        started = time.perf_counter()
+        with self.stream():
+            finished = next(self.steps)
+        self.seconds += time.perf_counter() - started
+        return finished
+
     def _run(self) -> Iterator[FittedFold | None]:
         """Yields None after each step, and the result at the end."""
         training, graphs, labels = self.training, self.task.graphs, self.task.labels
@@ -133,7 +159,8 @@ class _Fit:
         interval = 1 if training.keep == "best" else math.ceil(training.epochs / CURVE_POINTS)
 
         saved_at = time.monotonic()
-        for epoch in range(self._resume() + 1, training.epochs + 1):
+        epochs_done, first_step = self._resume()
+        for epoch in range(epochs_done + 1, training.epochs + 1):
             # Seeding by epoch makes a resumed fold continue exactly as an undisturbed one.
             random = np.random.default_rng([self.task.seed, self.fold.number, epoch])
             drawn = candidates[chances.searchsorted(random.random(draws) * chances[-1])]
@@ -148,16 +175,18 @@ class _Fit:
             )
             if not self.network.training:
                 self.network.train()
-            self.stepper.loss_sum.zero_()
-            for step, batch in enumerate(batches):
-                self.stepper(integers[step], numbers[step], self.packed.rows(batch))
+            for step in range(first_step, steps):
+                self.stepper(integers[step], numbers[step], self.packed.rows(batches[step]))
+                if self.checkpoint and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
+                    self._save(self.checkpoint, epoch - 1, step + 1)
+                    saved_at = time.monotonic()
+                    if saved_at > self.deadline:
+                        raise OutOfTime
                 yield None
             if epoch % interval == 0 or epoch == training.epochs:
                 self._validate(epoch, self.stepper.loss_sum.item() / draws)
-            if self.checkpoint and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
-                self._save(self.checkpoint, epoch)
-                if (saved_at := time.monotonic()) > self.deadline:
-                    raise OutOfTime
+            self.stepper.loss_sum.zero_()
+            first_step = 0
         yield self._finish()
 
     def _upload(self, arrays: list[np.ndarray]) -> Sequence[torch.Tensor]:
@@ -196,19 +225,21 @@ class _Fit:
     def _load(self, weights: Arrays) -> None:
         self.network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
 
-    def _save(self, path: Path, epoch: int) -> None:
+    def _save(self, path: Path, epochs: int, steps: int) -> None:
         arrays = {f"now.{name}": array for name, array in self._weights().items()}
         arrays |= {f"best.{name}": array for name, array in self.best.items()}
         arrays["moments"] = self.stepper.optimizer.moments.cpu().numpy()
-        write_arrays(path, arrays, {"epoch": epoch, "curve": self.curve, "seconds": self.seconds})
+        position = {"epoch": epochs, "steps": steps, "loss_sum": self.stepper.loss_sum.item()}
+        write_arrays(path, arrays, position | {"curve": self.curve, "seconds": self.seconds})
 
-    def _resume(self) -> int:
-        """The epochs already done."""
+    def _resume(self) -> tuple[int, int]:
+        """The epochs already done, and the steps of the next one."""
         if not (self.checkpoint and is_whole(self.checkpoint)):
-            return 0
-        arrays, notes = read_arrays(self.checkpoint), read_notes(self.checkpoint)
-        self._load(read_arrays(self.checkpoint, "now."))
-        self.best = read_arrays(self.checkpoint, "best.")
+            return 0, 0
+        arrays, notes = read_stored(self.checkpoint)
+        self._load(with_prefix(arrays, "now."))
+        self.best = with_prefix(arrays, "best.")
         self.stepper.optimizer.moments.copy_(torch.from_numpy(arrays["moments"]))
         self.curve, self.seconds = notes["curve"], notes["seconds"]
-        return int(notes["epoch"])
+        self.stepper.loss_sum.fill_(notes.get("loss_sum", 0))  # format 1 saved only between epochs
+        return notes["epoch"], notes.get("steps", 0)

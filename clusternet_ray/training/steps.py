@@ -22,6 +22,9 @@ class Stepper:
         # On a GPU a step is hundreds of tiny kernels, and launching them one by one is nearly all of its cost.
         self.replays = packed.device.type == "cuda" and network.accepts_padding
         self._captured: dict[int, tuple[tuple[int, ...], torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
+        # From torch 2.13, destroying a graph frees the cuBLAS workspace that newer graphs on its stream still use.
+        # So outgrown graphs stay, and share their memory with the newer ones.
+        self._graphs: list[torch.cuda.CUDAGraph] = []
 
     def __call__(self, draws: Tensor, numbers: Tensor, rows: tuple[int, ...]) -> None:
         if not self.replays:
@@ -36,12 +39,18 @@ class Stepper:
         held_numbers.copy_(numbers)
         graph.replay()
 
+    def release(self) -> None:
+        """Destroy the graphs now. Garbage collection could do it while a later fold's are in use on the same stream."""
+        self._captured.clear()
+        self._graphs.clear()
+
     def _capture(self, draws: Tensor, numbers: Tensor, room: tuple[int, ...]) -> None:
         """Take this step directly, which also warms the libraries up, and record it for the next ones."""
         draws, numbers, graph = draws.clone(), numbers.clone(), torch.cuda.CUDAGraph()
         self._step(draws, numbers, room, padded=True)
         torch.cuda.current_stream().synchronize()
-        graph.capture_begin(capture_error_mode="thread_local")
+        graph.capture_begin(self._graphs[0].pool() if self._graphs else None, capture_error_mode="thread_local")
+        self._graphs.append(graph)
         try:
             self._step(draws, numbers, room, padded=True)
         finally:

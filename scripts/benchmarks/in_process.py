@@ -128,7 +128,7 @@ def gpu(plain_epochs: int = 2) -> None:
     compare(f"Five folds of the paper's recipe, {plain_epochs} epochs, set-up included", ours, plain)
     for name, values in (("The paper's recipe, 100 epochs", paper), ("quick", shipped_values("quick", samples))):
         gc.collect()
-        torch.cuda.empty_cache()
+        torch.cuda.empty_cache()  # of the plain script
         torch.cuda.reset_peak_memory_stats()
         found = cross_validate(samples, values, 0, "cuda")
         memory = torch.cuda.max_memory_reserved() / 1e6

@@ -1,6 +1,7 @@
 import os
 import re
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -36,24 +37,33 @@ def test_what_the_cluster_lacks_is_named_before_any_work(grid, cluster, tmp_path
 
 def test_nodes_with_another_version_or_without_the_data_are_named(cluster, tmp_path):
     code = (
-        "import pathlib, ray, sys; from clusternet_ray.study.compute import nodes;"
-        "nodes.__version__ = '9.9'; ray.init();"
-        "nodes.check_nodes(pathlib.Path(sys.argv[1]), [pathlib.Path('/absent/data')], embedded=False)"
+        "import pathlib, ray, sys; from clusternet_ray.study.compute.nodes import *; ray.init();"
+        "needs = Needs(pathlib.Path(sys.argv[1]), (pathlib.Path('/absent/data'),), '9.9');"
+        "print(examine_nodes(living_nodes(), needs))"
     )
-    done = subprocess.run([sys.executable, "-c", code, tmp_path], env=cluster[1], capture_output=True, text=True)
-    assert done.stderr.count("not 9.9") == done.stderr.count("cannot see /absent/data") == 3
+    found = subprocess.check_output([sys.executable, "-c", code, tmp_path / "token"], env=cluster[1], text=True)
+    assert [found.count(words) for words in ("not 9.9", "cannot see /absent/data", "does not share")] == [3] * 3
 
 
-def test_trials_share_the_gpus_of_several_nodes_and_survive_losing_one(grid, cluster, tmp_path):
+def test_a_sweep_survives_losing_a_node_and_gaining_one_that_cannot_see_the_study(grid, cluster, tmp_path):
+    if subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("needs mount namespaces")
     (ray, env), study = cluster, tmp_path / "study"
+    blind = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', study]
+    blind += [sys.executable, Path(__file__).with_name("local_cluster.py"), env["RAY_ADDRESS"]]
     with Background([*CLUSTERNET, *grid[0], "--out", study, "--gpus-per-trial", 0.5], tmp_path / "log", env) as sweep:
         sweep.until(lambda: len({worker.ppid() for worker in ray.titled("ray::Worker")}) == 2)
-        ray.process.stdin.write(b"\n")
-        ray.process.stdin.flush()
-        wait_for(lambda: len(ray.titled("raylet/raylet")) == 2)
-        assert sweep.process.poll() is None
-        assert sweep.finish() == 0, sweep.log.read_text()
-    assert "2 workers of 1 CPU and 0.5 of a GPU" in sweep.log.read_text()
+        sweep.process.send_signal(signal.SIGSTOP)  # so that it cannot finish before the nodes have changed
+        with Background(blind, tmp_path / "late.log", env) as late:
+            late.until(lambda: "joined" in late.log.read_text())
+            ray.process.stdin.write(b"\n")
+            ray.process.stdin.flush()
+            wait_for(lambda: len(ray.titled("raylet/raylet")) == 2)
+            sweep.process.send_signal(signal.SIGCONT)
+            assert sweep.finish() == 0, sweep.log.read_text()
+    output = sweep.log.read_text()
+    assert "2 workers of 1 CPU and 0.5 of a GPU" in output
+    assert (output.count("cannot use the GPUs"), output.count("does not share the folder")) == (2, 1)
     assert_as_undisturbed(study, grid[1])
 
 

@@ -2,14 +2,17 @@
 
 import os
 import resource
+import shutil
 import signal
 import sys
+import time
 from contextlib import suppress
 
 import psutil
 import pytest
-from processes import CLUSTERNET, Background, assert_as_undisturbed, fold_files, rows, run, wait_for
+from processes import CLUSTERNET, PATIENCE, Background, assert_as_undisturbed, fold_files, rows, run, wait_for
 
+import clusternet_ray as cn
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError
 from clusternet_ray.study.status import trials
@@ -102,9 +105,32 @@ def test_memory_runs_out_and_then_the_disk(grid, tmp_path):
     assert_as_undisturbed(study, grid[1], saved)
 
 
-def test_a_time_budget_ends_a_long_fold_cleanly_at_an_epoch(grid, tmp_path):
+def test_a_time_budget_ends_a_long_fold_cleanly(grid, tmp_path):
     (tmp_path / "long.yaml").write_text("epochs: 100000\nviews: 1\n")
     output = run(*grid[0], "--space", tmp_path / "long.yaml", "--out", tmp_path / "study", "--minutes", 0.5, code=3)
     assert "The time is up" in output
     assert [row["state"] for row in rows(tmp_path / "study" / "trials.csv")] == ["unfinished"]
     assert list((tmp_path / "study").glob("trials/1/resume-*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("slow_step", "advice"),
+    [("readers.formats.parquet.read", "more --minutes"), ("study.results.files.statistics", "same command again")],
+)
+def test_a_time_budget_also_ends_reading_and_results(grid, tmp_path, monkeypatch, slow_step, advice):
+    study = shutil.copytree(grid[1], tmp_path / "study") if "results" in slow_step else tmp_path / "study"
+    before = {path: path.read_bytes() for path in study.glob("*") if path.name in ("summary.json", "predictions.csv")}
+    monkeypatch.setattr(f"clusternet_ray.{slow_step}", lambda *_: time.sleep(PATIENCE))
+    with pytest.raises(cn.Unfinished, match=advice):
+        cn.sweep(grid[0][1], study, grid[0][3], minutes=0.05)
+    assert {path: path.read_bytes() for path in before} == before
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+
+
+def test_gpus_that_torch_cannot_use_are_named_and_every_cpu_trains(grid, tmp_path):
+    old_driver = "import torch, clusternet_ray.cli as cli; torch.cuda.device_count = lambda: 1; cli.main()"
+    command = [sys.executable, "-c", old_driver, *grid[0], "--out", tmp_path / "study", "--trials", 1, "--cpus", 4]
+    with Background(command, tmp_path / "log", {"CUDA_VISIBLE_DEVICES": ""}) as sweep:
+        sweep.until(lambda: "Training with" in sweep.log.read_text())
+    output = sweep.log.read_text()
+    assert output.index("NVIDIA driver is too old") < output.index("Training with 4 workers of 1 CPU.")

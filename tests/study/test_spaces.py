@@ -152,3 +152,10 @@ def test_resources_are_divided_among_one_trials_folds(resources, nodes, expected
 def test_resources_that_do_not_exist_are_refused(resources):
     with pytest.raises(InputError, match="--"):
         allocate(resources, [Node("a", 2, 0, False)] * 2, folds=5, large_models=False)
+
+
+def test_a_machines_failure_teaches_the_search_nothing():
+    proposer = Proposer(load_space({"k": {"low": 3, "high": 99}}).fitted(AUTOMATIC), [], seed=0)
+    for retry in (True, False):
+        proposer.tell(Trial(None, 1, proposer.propose(), "failed", retry=retry))
+    assert [trial.value for trial in proposer._optuna.trials] == [None, 0]

@@ -2,9 +2,11 @@ import json
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 from processes import changed, fold_files, rows, run, run_states, summary
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
@@ -12,12 +14,15 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami, write_samples
+from clusternet_ray.storage import read_notes, write_arrays
 from clusternet_ray.study.export import export
+from clusternet_ray.study.record.graph_cache import cache_path, load_graphs
 from clusternet_ray.study.record.study import Study
 from clusternet_ray.study.results.choice import preferred_trial
 from clusternet_ray.study.results.verdict import BASELINES, verdict
 from clusternet_ray.study.sweep import sweep
 from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.training.recipe import Recipe
 
 
 @pytest.fixture
@@ -72,7 +77,9 @@ def test_a_wider_grid_reuses_what_is_finished_and_damage_is_repaired(grid, moved
     words, study = moved
     damaged = study / "trials" / "2" / "fold-1.safetensors"
     for path in (damaged, *sorted(study.glob("cache/*"))[:2], *study.glob("localizations/*")):
-        path.write_bytes(path.read_bytes()[:-100])
+        path.write_bytes(path.read_bytes()[:-100] + bytes(100))
+    truncated = sorted(study.glob("cache/*"))[2]
+    truncated.write_bytes(truncated.read_bytes()[:-100])
     assert "Run the sweep again" in run("export", study, "--out", tmp_path / "model", code=2)
     (tmp_path / "wider.yaml").write_text(words[3].read_text().replace("10]", "10, 5]"))
     before = fold_files(study)
@@ -273,7 +280,7 @@ def test_the_verdict_takes_the_least_flattering_reading(grid, change, words):
 def test_a_newer_format_is_refused(moved):
     document = json.loads((moved[1] / "study.json").read_text())
     (moved[1] / "study.json").write_text(json.dumps(document | {"format": 99}))
-    assert "Upgrade clusternet-ray" in run(*moved[0], code=2)
+    assert "Upgrade to a newer release" in run(*moved[0], code=2)
 
 
 def test_predicting_and_inspecting_load_none_of_the_heavy_libraries(grid, tmp_path):
@@ -286,3 +293,44 @@ def test_predicting_and_inspecting_load_none_of_the_heavy_libraries(grid, tmp_pa
     )
     one = next(grid[0][1].glob("*.parquet"))
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model", one], text=True) == "\n"
+
+
+def test_a_study_is_private_until_its_owner_shares_it(grid, moved):
+    assert grid[1].stat().st_mode & 0o777 == 0o700
+    moved[1].chmod(0o750)
+    sweep(grid[0][1], moved[1], grid[0][3])
+    assert moved[1].stat().st_mode & 0o777 == 0o750
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/study", "gs://bucket", "https://host/a", "file:///tmp/a"])
+def test_a_url_is_no_path(grid, tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    for call in (
+        lambda: sweep(grid[0][1], Path(url)),
+        lambda: sweep(url, "study"),
+        lambda: sweep(grid[0][1], "study", url),
+        lambda: export(url, "model"),
+        lambda: export(grid[1], url),
+        lambda: Classifier.load(url),
+    ):
+        with pytest.raises(InputError, match="is a URL"):
+            call()
+    assert not list(tmp_path.iterdir())
+
+
+def test_graphs_are_right_when_their_cache_is_replaced_while_it_is_read(moved, monkeypatch):
+    study = Study.open(moved[1])
+    recipe = Recipe.from_values(study.trials()[0].values)
+    expected, path = load_graphs(study, recipe), cache_path(study, recipe)
+    wider = load_graphs(study, replace(recipe, graphs=replace(recipe.graphs, views=3)))
+    notes, safe_open = read_notes(path) | {"views": 3}, safetensors.safe_open
+
+    def open_and_replace(name, *arguments):
+        file = safe_open(name, *arguments)
+        if name == path:
+            write_arrays(path, wider.arrays(), notes)
+        return file
+
+    monkeypatch.setattr(safetensors, "safe_open", open_and_replace)
+    for _ in range(2):
+        np.testing.assert_equal(load_graphs(study, recipe).arrays(), expected.arrays())

@@ -44,7 +44,11 @@ class Outcome:
 def run_job(folder: Path, study_id: str, job: Job, device: str, seconds: float) -> Outcome:
     try:
         study = _open(folder, study_id)
-        fit_trial(study, Trial.open(study.trial_folder(job.trial)), job.folds, device, time.monotonic() + seconds)
+        trial = Trial.open(study.trial_folder(job.trial))
+    except (InputError, OSError) as error:  # the driver has just written both, so this machine's view is at fault
+        return Outcome("lost", f"Its worker could not open the study: {error}")
+    try:
+        fit_trial(study, trial, job.folds, device, time.monotonic() + seconds)
     except OutOfTime:
         return Outcome("out_of_time")
     except Damaged as error:

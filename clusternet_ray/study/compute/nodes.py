@@ -1,67 +1,91 @@
-"""Before any work: can every node of the cluster take part?"""
+"""Which nodes of the cluster can take part in a sweep."""
 
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-from clusternet_ray.errors import raise_problems
 from clusternet_ray.study.compute.resources import Node
 from clusternet_ray.version import __version__
 
 ANSWER_SECONDS = 60
 
 
-def check_nodes(folder: Path, data: Sequence[Path], embedded: bool) -> list[Node]:
-    """Each node that can run work must have this version, see the data, and share the study folder."""
+@dataclass(frozen=True)
+class Needs:
+    """What a node must have. Every piece of work checks this first, since nodes can join at any time."""
 
-    def probe(token: str, has_gpus: bool) -> tuple[list[str], bool]:
-        """Sent as code, not by name, so that it also runs where the package is missing."""
+    token: Path  # a file in the study that only this sweep has, so that a copy of the folder does not pass
+    data: tuple[Path, ...]
+    version: str = __version__
+
+    def lacking(self) -> list[str]:
+        """What this machine lacks, each as the rest of a sentence that starts with the node's name."""
+        problems = []
+        if self.version != __version__:
+            problems.append(f"has clusternet-ray {__version__}, not {self.version}")
+        problems += [f"cannot see {path}. Put the data on shared storage" for path in self.data if not path.exists()]
         try:
-            from clusternet_ray.version import __version__ as theirs
-        except ImportError:
-            return ["does not have clusternet-ray. Install it on every node"], False
-        problems = [f"has clusternet-ray {theirs}, not {__version__}"] * (theirs != __version__)
-        problems += [f"cannot see {path}. Put the data on shared storage" for path in data if not path.exists()]
-        try:
-            Path(token).open("r+b").close()
+            self.token.open("r+b").close()
         except OSError:
-            problems.append(f"does not share the folder {folder}. Put --out on shared storage")
-        if has_gpus:
-            import torch
+            problems.append(f"does not share the folder {self.token.parent}. Put --out on shared storage")
+        return problems
 
-            return problems, torch.cuda.device_count() > 0
-        return problems, False
 
-    def node(info: dict[str, Any], cuda: bool) -> Node:
-        counts = (int(info["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
-        return Node(f"{info['NodeManagerHostname']} ({info['NodeID'][:6]})", next(counts), next(counts), cuda)
+def living_nodes() -> list[dict[str, Any]]:
+    """Ray's descriptions of the nodes that can run work."""
+    import ray
 
-    infos = [info for info in ray.nodes() if info["Alive"] and info["Resources"].get("CPU")]
-    if embedded:
-        return [node(info, cuda=True) for info in infos]
-    token = folder / f".probe-{uuid.uuid4().hex}"
-    token.touch()
-    nodes, problems = [], [] if infos else ["The Ray cluster has no node with CPUs. Start its workers first."]
-    try:
-        answers = [
-            ray.remote(probe)
-            .options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(info["NodeID"], soft=False))
-            .remote(str(token), "GPU" in info["Resources"])
-            for info in infos
-        ]
-        ray.wait(answers, num_returns=len(answers), timeout=ANSWER_SECONDS)
-        for info, answer in zip(infos, answers, strict=True):
-            try:
-                found, cuda = ray.get(answer, timeout=0.1)
-            except ray.exceptions.RayError as error:
-                found, cuda = [f"did not answer ({type(error).__name__})"], False
-            nodes.append(node(info, cuda))
-            problems += [f"The node {nodes[-1].name} {problem}." for problem in found]
-    finally:
-        token.unlink()
-    raise_problems("The cluster cannot run this sweep", problems)
-    return nodes
+    return [info for info in ray.nodes() if info["Alive"] and info["Resources"].get("CPU")]
+
+
+def describe_node(info: dict[str, Any], cuda: bool) -> Node:
+    cpus, gpus = (int(info["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+    return Node(f"{info['NodeManagerHostname']} ({info['NodeID'][:6]})", cpus, gpus, cuda)
+
+
+def examine_nodes(infos: Sequence[dict[str, Any]], needs: Needs) -> list[tuple[Node, list[str]]]:
+    """Each node, and a sentence for each thing that it lacks."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    probe = ray.remote(_probe())
+    answers = [
+        probe.options(
+            num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(info["NodeID"], soft=False)
+        ).remote(vars(needs), "GPU" in info["Resources"])
+        for info in infos
+    ]
+    ray.wait(answers, num_returns=len(answers), timeout=ANSWER_SECONDS)
+    examined = []
+    for info, answer in zip(infos, answers, strict=True):
+        try:
+            problems, cuda = ray.get(answer, timeout=0.1)
+        except ray.exceptions.RayError as error:
+            problems, cuda = [f"did not answer ({type(error).__name__})"], False
+        node = describe_node(info, cuda)
+        examined.append((node, [f"The node {node.name} {problem}." for problem in problems]))
+    return examined
+
+
+def avoiding(node_ids: Collection[str]) -> dict[str, str]:
+    """Ray's label selector for all other nodes."""
+    return {"ray.io/node-id": f"!in({','.join(sorted(node_ids))})"} if node_ids else {}
+
+
+def _probe() -> Callable[[dict[str, Any], bool], tuple[list[str], bool]]:
+    """A local function is sent as code, not by name, so it also runs where the package is missing."""
+
+    def probe(needs: dict[str, Any], has_gpus: bool) -> tuple[list[str], bool]:
+        try:
+            from clusternet_ray.study.compute.nodes import Needs
+        except ImportError:
+            return [f"does not have clusternet-ray {needs['version']}. Install it on every node"], False
+        problems = Needs(**needs).lacking()
+        if not has_gpus:
+            return problems, False
+        import torch
+
+        return problems, torch.cuda.is_available()
+
+    return probe

@@ -39,15 +39,24 @@ def ray_session(resources: Resources) -> Iterator[bool]:
         yield address == "local"
 
 
+def gpus_here() -> tuple[int, int]:
+    """How many GPUs this machine has, and how many torch can use. A driver that is too old makes them differ."""
+    import torch
+
+    installed = torch.cuda.device_count()
+    return installed, installed if installed and torch.cuda.is_available() else 0
+
+
 def _start_embedded(resources: Resources, stack: ExitStack) -> None:
     import ray
     import torch
     from ray._private import node, ray_constants, utils
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    present = torch.cuda.device_count()
+    installed, present = gpus_here()
     if (resources.gpus or 0) > present:
-        raise InputError(f"--gpus is {resources.gpus}, but torch {torch.__version__} finds {present} here.")
+        cause = " Most likely the NVIDIA driver is too old for it." if installed > present else ""
+        raise InputError(f"--gpus is {resources.gpus}, but PyTorch {torch.__version__} can use {present} here.{cause}")
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every listener on loopback
         "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback

@@ -68,6 +68,10 @@ class Schedule:
                 self._advance(trial)
         return self._queue.popleft() if self._queue and not self.stopped else None
 
+    def requeue(self, job: Job) -> None:
+        """For a job that its node has failed. That does not count against the trial."""
+        self._queue.append(job)
+
     def finish(self, job: Job, outcome: Outcome) -> None:
         trial = self._trials[job.trial]
         if outcome.message:
@@ -80,7 +84,7 @@ class Schedule:
         if outcome.kind == "lost":
             self._losses[job] += 1
             if self._losses[job] < ATTEMPTS:
-                self._queue.append(job)
+                self.requeue(job)
                 return
         if outcome.kind != "done" and not trial.error:
             trial.error, trial.retry = outcome.message, outcome.kind != "refused"

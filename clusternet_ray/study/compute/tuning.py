@@ -14,19 +14,21 @@ from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.search import Searcher
 
+from clusternet_ray.study.compute.cluster import Cluster
 from clusternet_ray.study.compute.jobs import Job, Outcome
+from clusternet_ray.study.compute.nodes import avoiding
 from clusternet_ray.study.compute.runtime import own_handler
 from clusternet_ray.study.compute.schedule import Schedule
 from clusternet_ray.study.compute.worker import Assignment, Worker
 
-GRACE_SECONDS = 20  # for running folds to reach the end of an epoch once the time is up
+GRACE_SECONDS = 20  # for running folds to save their progress once the time is up
 
 
 class JobSearcher(Searcher):
-    def __init__(self, schedule: Schedule, deadline: float) -> None:
+    def __init__(self, schedule: Schedule, cluster: Cluster, deadline: float) -> None:
         super().__init__()
-        self.schedule, self.deadline = schedule, deadline
-        self.running: dict[str, Job] = {}
+        self.schedule, self.cluster, self.deadline = schedule, cluster, deadline
+        self.running: dict[str, tuple[Job, int]] = {}  # each with the number of nodes at fault when it was sent
         self.error: Exception | None = None  # Tune would swallow or rewrap it
 
     def suggest(self, trial_id: str) -> Any:
@@ -40,17 +42,33 @@ class JobSearcher(Searcher):
             self.error, job = error, None
         if job is None:
             return None if self.running else Searcher.FINISHED
-        self.running[trial_id] = job
-        study = schedule.study
-        return {"assignment": Assignment(study.folder, study.id, job, schedule.allocation.cpus, seconds)}
+        study, allocation, cluster = schedule.study, schedule.allocation, self.cluster
+        self.running[trial_id] = job, len(cluster.faults)
+        assignment = Assignment(
+            study.folder,
+            study.id,
+            job,
+            allocation.cpus,
+            allocation.gpus,
+            time.time() + self.deadline - time.monotonic(),
+            cluster.needs,
+            avoiding(cluster.faults),
+        )
+        return {"assignment": assignment}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        job = self.running.pop(trial_id, None)
+        job, faults = self.running.pop(trial_id, (None, 0))
         if job is None or self.error or not (error or result):
             return
-        lost = Outcome("lost", "Its worker died repeatedly, most likely from lack of memory.")
+        if result and not error:
+            outcome = result["outcome"]
+        else:
+            outcome = Outcome("lost", "Its worker died repeatedly, most likely from lack of memory.")
         try:
-            self.schedule.finish(job, lost if error or not result else result["outcome"])
+            if outcome.kind not in ("done", "out_of_time") and self.cluster.has_new_fault(faults):
+                self.schedule.requeue(job)
+            else:
+                self.schedule.finish(job, outcome)
         except Exception as failure:
             self.error = failure
 
@@ -93,9 +111,9 @@ class TidyController(TuneController):
             raise
 
 
-def run_schedule(schedule: Schedule, deadline: float, meanwhile: Callable[[], None]) -> None:
+def run_schedule(schedule: Schedule, cluster: Cluster, deadline: float, meanwhile: Callable[[], None]) -> None:
     """`meanwhile` is called once the first jobs are running, when the driver has time to spare."""
-    searcher, allocation = JobSearcher(schedule, deadline), schedule.allocation
+    searcher, allocation = JobSearcher(schedule, cluster, deadline), schedule.allocation
     environment = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, Ctrl-C would look like success
@@ -114,7 +132,6 @@ def run_schedule(schedule: Schedule, deadline: float, meanwhile: Callable[[], No
             search_alg=searcher,
             num_samples=-1,
             stop=StopOnError(searcher),
-            resources_per_trial={"cpu": allocation.cpus, "gpu": allocation.gpus},
             callbacks=[WhenUnderWay(meanwhile)],
             reuse_actors=True,
             raise_on_failed_trial=False,

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from clusternet_ray.errors import InputError
+from clusternet_ray.errors import Damaged, InputError
 from clusternet_ray.graphs import GraphSet, GraphSettings
 from clusternet_ray.progress import Progress
-from clusternet_ray.storage import fingerprint, is_whole, read_arrays, read_notes, write_arrays
+from clusternet_ray.storage import fingerprint, is_whole, read_notes, read_stored, write_arrays
 from clusternet_ray.study.record.intake import Spread
 from clusternet_ray.study.record.shards import build_shard
 from clusternet_ray.study.record.study import Study
@@ -24,11 +25,13 @@ def cache_path(study: Study, recipe: Recipe) -> Path:
 
 
 def load_graphs(study: Study, recipe: Recipe) -> GraphSet:
-    """From the cache, or built in this process if it has been deleted."""
-    if _to_build(study, [recipe]):
-        return GraphSet.concatenate([build_shard(path, recipe.graphs, study.seed) for path in study.shard_paths()])
-    path = cache_path(study, recipe)
-    return recipe.graphs.narrow(GraphSet(read_notes(path)["views"], **read_arrays(path)))
+    """From the cache, or built in this process if that is missing, damaged or holds too little."""
+    with suppress(Damaged):
+        arrays, notes = read_stored(cache_path(study, recipe))
+        held = replace(recipe.graphs, **notes)
+        if held.union(recipe.graphs) == held:
+            return recipe.graphs.narrow(GraphSet(held.views, **arrays))
+    return GraphSet.concatenate([build_shard(path, recipe.graphs, study.seed) for path in study.shard_paths()])
 
 
 def prepare_graphs(
@@ -42,6 +45,8 @@ def prepare_graphs(
     results = spread(build_shard, [(shard, needed[path], study.seed) for path, shard in jobs]) if jobs else ()
     for done, (number, result) in enumerate(results, 1):
         path, shard = jobs[number]
+        if isinstance(result, Damaged):  # no fault of the clustering
+            raise Damaged(f"{result} Run the same command again, which copies the localizations anew.")
         if isinstance(result, InputError):
             failures[path] = str(result)
         else:

@@ -10,7 +10,7 @@ import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.samples import Layout, Sample
-from clusternet_ray.storage import read_arrays, read_json, read_notes, write_arrays, write_json
+from clusternet_ray.storage import local_path, read_json, read_stored, write_arrays, write_json
 from clusternet_ray.study.record.trial import Trial
 from clusternet_ray.training.splits import RESERVED, Fold
 
@@ -52,8 +52,10 @@ class Search:
     adaptive: bool = False  # stays set, since every finished trial of the study competes
     incumbent: int | None = None  # the trial that others must clearly beat
     started: float = 0.0
-    tracking_uri: str | None = None  # without credentials
+    tracking_uri: str | None = None  # a record only, without credentials: it is never contacted unasked
     folds_to_fit: int = 0  # of the trials that had not ended when it started
+    samplers: list[str] = field(default_factory=list)  # each kind of search that has proposed trials, in any sweep
+    pruning: bool = False  # whether any sweep could prune trials
 
 
 @dataclass
@@ -76,7 +78,7 @@ class Study:
 
     @classmethod
     def open(cls, folder: Path | str) -> Self:
-        folder = Path(folder).absolute()
+        folder = local_path(folder, "STUDY").absolute()
         if not (folder / DESCRIPTION).is_file():
             raise InputError(f"{folder} is not a study. Start one with: clusternet sweep DATA --out STUDY")
         document = read_json(folder / DESCRIPTION)
@@ -88,7 +90,8 @@ class Study:
 
     @cached_property
     def samples(self) -> SampleTable:
-        columns: dict[str, Any] = read_arrays(self.folder / SAMPLES) | read_notes(self.folder / SAMPLES)
+        arrays, notes = read_stored(self.folder / SAMPLES)
+        columns: dict[str, Any] = arrays | notes
         return SampleTable(**columns)
 
     def trials(self) -> list[Trial]:
@@ -108,7 +111,7 @@ class Study:
         return read_json(self.folder / SUMMARY)
 
     def shard_paths(self) -> list[Path]:
-        return [self.folder / SHARDS / name for name, _ in self.shards]
+        return [self.folder / SHARDS / Path(name).name for name, _ in self.shards]
 
     def load_samples(self, numbers: Iterable[int]) -> list[Sample]:
         """These samples with their localizations, labels and groups."""

@@ -16,6 +16,7 @@ def preferred_trial(study: Study, complete: Sequence[Trial], fold: int | None = 
     if any(trial.number == study.search.incumbent for trial in complete) and study.search.incumbent:
         samples = np.concatenate([study.samples.fold(number).validation for number in numbers])
         probabilities = {t.number: np.concatenate([t.outputs(n)["validation"] for n in numbers]) for t in complete}
-        winners = clear_winners(study.search.incumbent, probabilities, study.samples.labels[samples], samples)
+        labels, blocks = study.samples.labels[samples], study.samples.blocks[samples]
+        winners = clear_winners(study.search.incumbent, probabilities, labels, blocks)
         complete = [trial for trial in complete if trial.number in winners]
     return max(complete, key=lambda trial: trial.merit(folds))

@@ -25,7 +25,7 @@ def write_results(study: Study, finished: bool) -> dict[str, Any] | None:
     if not complete:
         return None
     table, found, best = study.samples, nested(study, complete), preferred_trial(study, complete)
-    _write_predictions(study, study.folder / "predictions.csv", found.samples, found.folds, found.probabilities)
+    measured = statistics(study, found)  # the slow part comes first, so an interruption leaves no files that disagree
     reserved = None
     if finished and table.reserved.any():
         reserved, probabilities = score_reserved(study, trial_classifier(study, best))
@@ -37,7 +37,7 @@ def write_results(study: Study, finished: bool) -> dict[str, Any] | None:
     states = Counter(trial.state for trial in trials)
     summary = {
         "headline": "nested, adaptive search" if study.search.adaptive and len(trials) > 1 else "nested",
-        **statistics(study, found),
+        **measured,
         "reserved": reserved,
         "reserved_scored_for": study.reserved_scored_for,
         "trials": {state: states[state] for state in ("complete", "failed", "pruned")},
@@ -52,6 +52,7 @@ def write_results(study: Study, finished: bool) -> dict[str, Any] | None:
         "simulated": study.simulated,
         "notes": study.notes,
     }
+    _write_predictions(study, study.folder / "predictions.csv", found.samples, found.folds, found.probabilities)
     write_json(study.folder / SUMMARY, summary)
     return summary
 

@@ -85,6 +85,8 @@ class Proposer:
             self._optuna.tell(asked, _objective(trial, slice(None)))
         elif trial.state == "pruned":
             self._optuna.tell(asked, state=TrialState.PRUNED)
+        elif trial.retry:  # a machine failed, which says nothing about the configuration
+            self._optuna.tell(asked, state=TrialState.FAIL)
         else:  # TPE learns nothing from a failure, and would return to the same place
             self._optuna.tell(asked, 0.0)
 

@@ -12,6 +12,7 @@ import yaml
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.phrases import suggest
 from clusternet_ray.settings import Setting, Value, declared
+from clusternet_ray.storage import local_path
 from clusternet_ray.study.search.space import Auto, Domain, Range, Space
 from clusternet_ray.training.automatic import AUTOMATIC
 from clusternet_ray.training.recipe import OPTIONS, applicable_settings
@@ -32,7 +33,8 @@ def load_space(space: str | Path | Mapping[str, Any]) -> Space:
     """A shipped space by name, a YAML file, or a mapping with the same content. All its mistakes are raised at once."""
     if isinstance(space, Mapping):
         return _space("custom", _entries(yaml.safe_dump(dict(space), sort_keys=False), "the space"))
-    path = Path(space) if Path(space).is_file() else SHIPPED / f"{space}.yaml"
+    given = local_path(space, "--space")
+    path = given if given.is_file() else SHIPPED / f"{space}.yaml"
     if not path.is_file():
         raise InputError(f"--space {space} is no file and no shipped space. {suggest(space, shipped_spaces())}")
     return _space(path.stem, _entries(path.read_bytes(), str(space)))

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import clusternet_ray as cn
+from clusternet_ray.errors import Damaged
+from clusternet_ray.storage import is_whole, local_path, read_stored, write_arrays
+
+ARRAYS = {"a": np.arange(40.0).reshape(8, 5), "b": np.arange(9, dtype=np.int16), "one": np.ones(()), "none": np.ones(0)}
+NOTES = {"views": 16, "classes": ["a", "b"]}
+
+
+@given(place=st.floats(0, 1, exclude_max=True), bit=st.integers(0, 7))
+def test_no_changed_bit_gives_other_numbers_or_notes(tmp_path_factory, place, bit):
+    path = tmp_path_factory.mktemp("stored") / "file.safetensors"
+    write_arrays(path, ARRAYS, NOTES)
+    np.testing.assert_equal(read_stored(path), (ARRAYS, NOTES))
+    content = bytearray(path.read_bytes())
+    content[int(place * len(content))] ^= 1 << bit
+    path.write_bytes(content)
+    assert not is_whole(path)
+    with pytest.raises(Damaged):
+        read_stored(path)
+
+
+def test_a_model_with_zeroed_weights_is_refused(tmp_path):
+    samples = list(cn.simulate_origami(21))
+    fitted = cn.ClusterNetClassifier({"epochs": 1, "views": 1}, networks=1).fit(samples, [s.label for s in samples])
+    fitted.classifier_.save(tmp_path)
+    with (tmp_path / "weights.safetensors").open("r+b") as file:
+        file.seek(file.seek(0, 2) // 2)
+        file.write(bytes(4096))
+    with pytest.raises(cn.InputError, match=r"weights.safetensors is damaged.*export the model again"):
+        cn.predict(tmp_path, samples)
+
+
+@pytest.mark.parametrize("path", ["C:/data", r"C:\data", "run 12:30/a", "./s3://a", "a:b"])
+def test_paths_with_colons_are_no_urls(path):
+    assert local_path(path, "--out").name
