@@ -27,9 +27,8 @@ from clusternet_ray.storage import (
     write_arrays,
     write_json,
 )
-from clusternet_ray.training.fit import load_network
+from clusternet_ray.training.fit import load_network, torch_threads
 from clusternet_ray.training.recipe import Recipe
-from clusternet_ray.training.threads import torch_threads
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from clusternet_ray.prediction.classify import predict
-from clusternet_ray.progress import Progress
-from clusternet_ray.reporting.page import report
-from clusternet_ray.simulate import simulate_origami, write_samples
+from clusternet_ray.messages import Progress
+from clusternet_ray.prediction import predict
+from clusternet_ray.readers.writing import write_samples
+from clusternet_ray.reporting.report import report
+from clusternet_ray.simulate import simulate_origami
 from clusternet_ray.storage import claim_folder
 from clusternet_ray.study.export import export
 from clusternet_ray.study.sweep import sweep

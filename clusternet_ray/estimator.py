@@ -10,21 +10,18 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from clusternet_ray.batching import in_batches
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError, raise_problems
+from clusternet_ray.familiarity import familiar_ranges, measure, unfamiliar_notes
 from clusternet_ray.graphs import build_graphs
-from clusternet_ray.prediction.familiarity import familiar_ranges, measure, unfamiliar_notes
 from clusternet_ray.readers import ReadOptions, as_samples, common_layout, settle_groups
-from clusternet_ray.readers.inputs import doubts_about_groups, input_bytes
+from clusternet_ray.readers.dataset import doubts_about_groups, input_bytes
 from clusternet_ray.stats.scores import predicted_classes
-from clusternet_ray.training.automatic import automatic_values
-from clusternet_ray.training.checks import training_problems
-from clusternet_ray.training.copies import find_copies
-from clusternet_ray.training.fit import Task, fit_folds
-from clusternet_ray.training.recipe import Recipe, refuse_unknown
+from clusternet_ray.training.checks import find_copies, training_problems
+from clusternet_ray.training.fit import Task, fit_folds, torch_threads
+from clusternet_ray.training.recipe import Recipe, automatic_values, refuse_unknown
 from clusternet_ray.training.splits import TEST, Fold, assign_roles, number_blocks
-from clusternet_ray.training.threads import torch_threads
+from clusternet_ray.workers import in_batches
 
 _OVERRULE = "Here, give fit the groups, or give read_dataset ReadOptions(independent=True)."
 

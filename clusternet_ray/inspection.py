@@ -9,18 +9,15 @@ from typing import Any
 import numpy as np
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.phrases import listed
-from clusternet_ray.progress import Progress
+from clusternet_ray.messages import Progress, listed
 from clusternet_ray.readers import Data, ReadOptions
-from clusternet_ray.readers.agreement import common_layout
-from clusternet_ray.readers.dataset import Dataset, read_mixed
+from clusternet_ray.readers.dataset import Dataset, common_layout, read_mixed
 from clusternet_ray.readers.options import ALL_CHANNELS
-from clusternet_ray.readers.steps.channels import advice_to_choose
+from clusternet_ray.readers.steps import advice_to_choose
 from clusternet_ray.samples import Sample
 from clusternet_ray.storage import local_path
-from clusternet_ray.training.automatic import automatic_values
-from clusternet_ray.training.checks import naming_problems, scale_notes, training_problems
-from clusternet_ray.training.copies import find_copies
+from clusternet_ray.training.checks import find_copies, naming_problems, scale_notes, training_problems
+from clusternet_ray.training.recipe import automatic_values
 from clusternet_ray.training.splits import DEFAULT_FOLDS, number_blocks
 
 
@@ -109,9 +106,8 @@ def _counts(names: Iterable[str | None]) -> dict[str, int]:
 
 
 def _draw(samples: list[Sample], sheet: Path) -> None:
-    from clusternet_ray.graphs.kmeans import KMeans  # numba and matplotlib would triple the time of a plain check
-    from clusternet_ray.plotting.samples import contact_sheet
-    from clusternet_ray.plotting.saving import SOFTWARE, save_figure
+    from clusternet_ray.graphs.clusterings import KMeans  # numba and matplotlib would triple the time of a plain check
+    from clusternet_ray.plotting import SOFTWARE, contact_sheet, save_figure
 
     if sheet.suffix.lower() != ".png":
         raise InputError(f"--sheet {sheet} must end in .png.")

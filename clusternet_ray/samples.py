@@ -1,9 +1,10 @@
-"""One localization cloud and what is known about it."""
+"""One localization cloud, what is known about it, and where it comes from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -92,3 +93,23 @@ class Sample:
         """The count and a few evenly spaced rows, by which a rounded copy can be recognised."""
         rows = self.points[np.arange(LANDMARKS) * len(self.points) // LANDMARKS]
         return np.concatenate([[len(self.points)], rows.ravel(), np.zeros(3 * LANDMARKS - rows.size)])
+
+
+class Source(NamedTuple):
+    path: Path  # absolute
+    name: str  # unique in its dataset
+    label: str | None = None
+    group: str | None = None
+    reserved: bool = False
+    folder: str | None = None  # a subfolder that names no class, and so most likely a patient or slide
+    doubt: str | None = None  # why its manifest's groups cannot be trusted for training
+
+
+class InMemory(NamedTuple):
+    """An array or data frame that is yet to be read."""
+
+    table: Any
+    name: str
+    label: str | None = None
+    group: str | None = None
+    reserved: bool = False

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.phrases import suggest
+from clusternet_ray.messages import suggest
 
 Value = bool | int | float | str
 Values = dict[str, Value]
 T = TypeVar("T")
+
+LENGTH = "length"  # the unit of a setting that is given in the data's own
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Setting:
     low: float = -math.inf
     high: float = math.inf
     choices: tuple[str, ...] = ()
+    unit: str = ""  # LENGTH, or words such as "clusters per sample"
 
     @property
     def allowed(self) -> str:
@@ -48,10 +51,12 @@ class Setting:
         raise InputError(f"{name} must be {self.allowed}, not {value!r}.")
 
 
-def setting(default: T, help: str, low: float = -math.inf, high: float = math.inf, choices: tuple[str, ...] = ()) -> T:
+def setting(
+    default: T, help: str, low: float = -math.inf, high: float = math.inf, choices: tuple[str, ...] = (), unit: str = ""
+) -> T:
     """A dataclass field that users can set and search."""
     assert isinstance(default, Value)
-    return dataclasses.field(default=default, metadata={"setting": Setting(default, help, low, high, choices)})
+    return dataclasses.field(default=default, metadata={"setting": Setting(default, help, low, high, choices, unit)})
 
 
 def declared(owner: Any) -> dict[str, Setting]:

@@ -1,10 +1,14 @@
-"""Files that carry a format version, appear whole or not at all, and never replace somebody else's."""
+"""Our own files: versioned, checked, written whole or not at all, and never in place of somebody else's."""
 
+import csv
+import io
+import itertools
 import json
 import os
 import re
+import unicodedata
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -26,6 +30,11 @@ OWNER_ONLY_FOLDER, OWNER_ONLY_FILE = 0o700, 0o600
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):[/\\]")
 
 Arrays = dict[str, np.ndarray]
+
+_FORMULA = re.compile(r"'*\s*(?![+-]?\d*\.?\d*$)[=+\-@]")
+
+NAME_BYTES = 100
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
 def local_path(path: Path | str, option: str) -> Path:
@@ -192,3 +201,36 @@ def _versioned(document: Any, path: Path) -> dict[str, Any]:
             "Upgrade to a newer release, from where you got this one."
         )
     return document
+
+
+def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """None is an empty cell."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerow(map(inert, header))
+    writer.writerows(map(inert, row) for row in rows)
+    text = buffer.getvalue()
+    # Excel takes UTF-8 for a local code page unless it starts with a byte-order mark.
+    return text if text.isascii() else f"\N{ZERO WIDTH NO-BREAK SPACE}{text}"
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_bytes(path, table_text(header, rows).encode(errors="backslashreplace"))
+
+
+def inert(cell: object) -> object:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe leads it."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def safe_file_name(name: str, taken: set[str]) -> str:
+    """A readable file name without suffix that is harmless on any system and not yet in `taken`, which it joins."""
+    letters = (c if unicodedata.category(c)[0] in "LMN" or c in "+-." else "_" for c in name)
+    stem = unicodedata.normalize("NFC", "".join(letters)).encode()[:NAME_BYTES].decode(errors="ignore")
+    stem = stem.lstrip("+-.").rstrip(".") or "_"
+    stem = f"_{stem}" if _WINDOWS_DEVICES.match(stem) else stem
+    variants = itertools.chain([stem], (f"{stem}~{number}" for number in itertools.count(2)))
+    # Most laptops' file systems ignore case.
+    unique = next(variant for variant in variants if variant.casefold() not in taken)
+    taken.add(unique.casefold())
+    return unique

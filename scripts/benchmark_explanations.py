@@ -22,17 +22,15 @@ from scipy import stats
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import raise_problems
 from clusternet_ray.explanations.explanation import explain_sample, explained_graph
+from clusternet_ray.explanations.shapley import ORDERINGS, Game, Nodes, Orderings, Topology
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, find_subgraph
-from clusternet_ray.explanations.subgraphx.game import Game
-from clusternet_ray.explanations.subgraphx.sampling import ORDERINGS, Orderings
-from clusternet_ray.explanations.subgraphx.topology import Nodes, Topology
 from clusternet_ray.graphs import GraphSet, build_graphs
 from clusternet_ray.models import MODELS, Network
 from clusternet_ray.readers import read_dataset
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_motif, simulate_origami
-from clusternet_ray.simulate.motif import SPREAD_NM
-from clusternet_ray.training.copies import find_copies
+from clusternet_ray.simulate.origami import SPREAD_NM
+from clusternet_ray.training.checks import find_copies
 from clusternet_ray.training.fit import Task, fit_folds
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.splits import Fold, assign_roles, number_blocks

@@ -21,7 +21,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clusternet_ray.readers import ReadOptions, Source, find_sources, read_source
+from clusternet_ray.readers import ReadOptions, find_sources, read_source
+from clusternet_ray.samples import Source
 
 CASES = {
     "parquet": ("field.parquet", ReadOptions()),

@@ -18,7 +18,7 @@ from clusternet_ray.simulate import simulate_cells
 from clusternet_ray.stats.intervals import resample
 from clusternet_ray.stats.permutation import permutation_test
 from clusternet_ray.stats.scores import score
-from clusternet_ray.stats.selection import merit
+from clusternet_ray.study.choice import merit
 
 GRID = [{"k": k, "views": 4, "epochs": 40} for k in (8, 12, 16, 24)]
 

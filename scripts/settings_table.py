@@ -2,9 +2,8 @@
 
 from clusternet_ray.graphs import GraphSettings
 from clusternet_ray.settings import Setting, declared
-from clusternet_ray.study.search.space import Space
-from clusternet_ray.training.automatic import AUTOMATIC
-from clusternet_ray.training.recipe import CHOICES, OPTIONS, Training
+from clusternet_ray.study.spaces import Space
+from clusternet_ray.training.recipe import AUTOMATIC, CHOICES, OPTIONS, Training
 
 
 def row(name: str, applies: str, rule: Setting) -> str:

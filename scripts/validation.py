@@ -13,13 +13,11 @@ from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
 from clusternet_ray.settings import Values
 from clusternet_ray.stats.scores import Scores, calibration_error, score
-from clusternet_ray.study.search.space_file import load_space
-from clusternet_ray.training.automatic import automatic_values
-from clusternet_ray.training.copies import find_copies
-from clusternet_ray.training.fit import FittedFold, Task, fit_folds
-from clusternet_ray.training.recipe import Recipe
+from clusternet_ray.study.spaces import load_space
+from clusternet_ray.training.checks import find_copies
+from clusternet_ray.training.fit import FittedFold, Task, fit_folds, torch_threads
+from clusternet_ray.training.recipe import Recipe, automatic_values
 from clusternet_ray.training.splits import DEFAULT_FOLDS, Fold, assign_roles, number_blocks
-from clusternet_ray.training.threads import torch_threads
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from processes import rows
 from settings_table import settings_table
 
 from clusternet_ray.cli import app
-from clusternet_ray.study.search.space_file import load_space, shipped_spaces
+from clusternet_ray.study.spaces import load_space, shipped_spaces
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 import clusternet_ray as cn
-from clusternet_ray import batching
+from clusternet_ray import workers
 
 NEW = list(cn.simulate_origami(14, seed=5))
 
@@ -48,7 +48,7 @@ def test_worker_processes_give_the_same_results(model, tmp_path, monkeypatch):
     cn.write_samples(NEW, tmp_path / "all")
     cn.predict(model, tmp_path / "all", tmp_path / "out.csv")
     alone, inspected = rows(tmp_path / "out.csv"), cn.inspect(tmp_path / "all")
-    monkeypatch.setattr(batching, "BATCH_ITEMS", 2)
+    monkeypatch.setattr(workers, "BATCH_ITEMS", 2)
     cn.predict(model, tmp_path / "all", tmp_path / "out.csv")
     assert (rows(tmp_path / "out.csv"), cn.inspect(tmp_path / "all")) == (alone, inspected)
 
@@ -170,20 +170,20 @@ def test_a_broken_link_gets_a_note_and_the_other_files_are_classified(model, tmp
 
 def test_workers_stay_only_a_few_jobs_ahead():
     jobs = iter(range(1000))
-    results = batching.in_workers(abs, jobs)
+    results = workers.in_workers(abs, jobs)
     assert [next(results), next(results)] == [0, 1]
-    assert next(jobs) <= 2 * batching.MAX_WORKERS + 2
+    assert next(jobs) <= 2 * workers.MAX_WORKERS + 2
 
 
 def test_a_process_that_may_start_no_workers_does_the_work_itself(monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    assert list(batching.in_workers(lambda _: os.getpid(), "ab")) == [os.getpid()] * 2
+    assert list(workers.in_workers(lambda _: os.getpid(), "ab")) == [os.getpid()] * 2
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="one CPU gets no workers")
 def test_a_worker_that_dies_gives_a_message():
     with pytest.raises(cn.InputError, match="worker died"):
-        list(batching.in_workers(os._exit, [1]))
+        list(workers.in_workers(os._exit, [1]))
 
 
 def test_samples_in_memory_are_inspected_like_their_files(tmp_path):

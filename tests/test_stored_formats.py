@@ -8,7 +8,7 @@ import pytest
 from processes import fold_files, rows, run_states, summary
 
 import clusternet_ray as cn
-from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.folder import Study
 
 STORED = Path(__file__).parent / "fixtures" / "format-1"
 SPACE = {"model": ["invariant", "hcf"], "k": 6, "views": 2, "epochs": 20, "width": 8, "depth": 1, "hidden": 4}

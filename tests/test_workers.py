@@ -6,7 +6,7 @@ import joblib
 import numpy as np
 import pytest
 
-from clusternet_ray import batching
+from clusternet_ray import workers
 from clusternet_ray.errors import InputError
 
 
@@ -20,5 +20,5 @@ def test_a_worker_that_is_killed_while_it_sends_its_result_gives_a_message(delay
             return int, ()
 
     with pytest.raises(InputError, match="worker died"):
-        for _ in batching.in_workers(lambda _: (np.ones(10_000_000), Fuse()), range(100)):
+        for _ in workers.in_workers(lambda _: (np.ones(10_000_000), Fuse()), range(100)):
             pass

@@ -8,8 +8,8 @@ import typer
 
 from clusternet_ray.cli import data, models, studies
 from clusternet_ray.errors import NO_ROOM, InputError, Unfinished
-from clusternet_ray.memory import collect_garbage_rarely
 from clusternet_ray.version import __version__
+from clusternet_ray.workers import collect_garbage_rarely
 
 EXIT_MISTAKE, EXIT_UNFINISHED = 2, 3
 

@@ -10,7 +10,7 @@ import typer
 
 from clusternet_ray.cli.options import Data, suggest_next, with_reading_options
 from clusternet_ray.errors import PROBLEMS_SHOWN, InputError, raise_problems
-from clusternet_ray.phrases import counted
+from clusternet_ray.messages import counted
 from clusternet_ray.readers.options import ReadOptions
 
 
@@ -27,7 +27,8 @@ def simulate(
     ] = None,
 ) -> None:
     """Write simulated, labelled samples."""
-    from clusternet_ray.simulate import simulate_cells, simulate_origami, write_samples
+    from clusternet_ray.readers.writing import write_samples
+    from clusternet_ray.simulate import simulate_cells, simulate_origami
 
     given = {"effect": effect, "patients": patients, "localizations": localizations, "difference": difference}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}

@@ -22,7 +22,7 @@ def predict(
 ) -> None:
     """Classify files, labelled or not."""
     from clusternet_ray.classifier import Classifier
-    from clusternet_ray.prediction.classify import predict
+    from clusternet_ray.prediction import predict
 
     classifier = Classifier.load(model)
     predictions = predict(classifier, data, out, reading=reading, views=views)
@@ -67,7 +67,7 @@ def umap(
     reading: ReadOptions,
 ) -> None:
     """Map samples and clusters with UMAP."""
-    from clusternet_ray.reporting.umap import umap
+    from clusternet_ray.reporting.maps import umap
 
     maps = umap(source, out, data, reading=reading)
     print(f"Mapped {maps.mapped:,} samples. Open {maps.page} in a browser.")

@@ -115,7 +115,7 @@ def report(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Write report.html: the verdict, its evidence and the figures, in one file."""
-    from clusternet_ray.reporting.page import report
+    from clusternet_ray.reporting.report import report
 
     print(f"Wrote {report(study, out, tracking_uri=tracking_uri)}.")
     suggest_next(("export", study, "--out", "model"))
@@ -134,7 +134,7 @@ def export(
 ) -> None:
     """Write the best trial as a self-contained classifier."""
     from clusternet_ray.study.export import export
-    from clusternet_ray.study.results.verdict import both_scores
+    from clusternet_ray.study.summary import both_scores
 
     model = export(study, out, trial=trial, fold=fold, refit=refit, register=register, tracking_uri=tracking_uri)
     simulated = ", trained on simulated data" if model.provenance["simulated"] else ""
@@ -145,7 +145,7 @@ def export(
 
 
 def _print_verdict(summary: Mapping[str, Any]) -> None:
-    from clusternet_ray.study.results.verdict import verdict
+    from clusternet_ray.study.summary import verdict
 
     conclusion, *evidence = verdict(summary)
     print(f"\n{conclusion}", *(f"  {line}" for line in evidence), sep="\n")

@@ -6,17 +6,15 @@ import numpy as np
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError
-from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, find_subgraph
-from clusternet_ray.explanations.subgraphx.search import check_limits
+from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, check_limits, find_subgraph
 from clusternet_ray.graphs import GraphSet, build_graphs, cluster_labels
-from clusternet_ray.phrases import suggest
-from clusternet_ray.prediction.classify import classify
-from clusternet_ray.progress import Progress
+from clusternet_ray.messages import Progress, suggest
+from clusternet_ray.prediction import classify
 from clusternet_ray.readers import ReadOptions, conform
-from clusternet_ray.readers.inputs import Missing, read_entries
+from clusternet_ray.readers.dataset import Missing, read_entries
 from clusternet_ray.samples import Sample
 from clusternet_ray.stats.scores import predicted_classes
-from clusternet_ray.training.threads import torch_threads
+from clusternet_ray.training.fit import torch_threads
 
 SLIGHT_FIDELITY = 0.05
 

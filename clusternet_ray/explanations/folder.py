@@ -1,27 +1,65 @@
 """`explain`: a folder with a row and a picture for every sample."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from clusternet_ray.batching import in_workers
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.explanations.explanation import Explanation, check_request, explain_entry
-from clusternet_ray.explanations.file_names import safe_file_name
 from clusternet_ray.explanations.picture import explanation_figure
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE
-from clusternet_ray.explanations.tables import CLUSTERS, EXPLANATIONS, write_tables
-from clusternet_ray.plotting.saving import save_figure
-from clusternet_ray.progress import Progress
+from clusternet_ray.messages import Progress
+from clusternet_ray.plotting import save_figure
 from clusternet_ray.readers import Data, ReadOptions, require_inputs
-from clusternet_ray.readers.inputs import Missing, read_entries
+from clusternet_ray.readers.dataset import Missing, read_entries
 from clusternet_ray.samples import Sample
-from clusternet_ray.storage import claim_folder, local_path
+from clusternet_ray.storage import claim_folder, local_path, safe_file_name, write_table
+from clusternet_ray.workers import in_workers
+
+EXPLANATIONS, CLUSTERS = "explanations.csv", "clusters.csv"
+
+_COLUMNS: dict[str, Callable[[Explanation], object]] = {
+    "sample": lambda e: e.sample,
+    "predicted": lambda e: e.predicted,
+    "clusters": lambda e: " ".join(str(cluster.number) for cluster in e.clusters),
+    "fidelity_plus": lambda e: e.subgraph and e.subgraph.fidelity_plus,
+    "fidelity_minus": lambda e: e.subgraph and e.subgraph.fidelity_minus,
+    "random_fidelity_plus": lambda e: e.subgraph and e.subgraph.random_fidelity_plus,
+    "random_fidelity_minus": lambda e: e.subgraph and e.subgraph.random_fidelity_minus,
+    "size": lambda e: e.subgraph and len(e.clusters),
+    "total_clusters": lambda e: e.total_clusters,
+    "method": lambda e: e.subgraph and e.subgraph.method,
+    "reward": lambda e: e.subgraph and e.subgraph.reward,
+    "work": lambda e: e.subgraph and e.subgraph.work,
+    "probability": lambda e: e.probability,
+    "network": lambda e: e.network,
+    "clustering": lambda e: e.clustering,
+    "network_predicted": lambda e: e.network_predicted,
+    "network_probability": lambda e: e.subgraph and e.subgraph.whole,
+    "picture": lambda e: e.picture,
+    "note": lambda e: e.note,
+}
 
 PICTURE_SUFFIX = ".subgraph.png"  # tells our pictures from any that the user has put beside them
 PARALLEL_SAMPLES = 16  # below this, starting worker processes costs more than it saves
+
+
+def write_tables(folder: Path, explanations: Sequence[Explanation], dimensions: int) -> None:
+    places = [axis + suffix for suffix in ("", "_min", "_max") for axis in "xyz"[:dimensions]]
+    clusters = (
+        [explanation.sample, cluster.number, cluster.localizations, *cluster.centre, *cluster.low, *cluster.high]
+        for explanation in explanations
+        for cluster in explanation.clusters
+    )
+    write_table(folder / CLUSTERS, ["sample", "cluster", "localizations", *places], clusters)
+    rows = ([_rounded(column(explanation)) for column in _COLUMNS.values()] for explanation in explanations)
+    write_table(folder / EXPLANATIONS, list(_COLUMNS), rows)
+
+
+def _rounded(cell: object) -> object:
+    return round(cell, 8) if isinstance(cell, float) else cell
 
 
 def explain(

@@ -12,8 +12,7 @@ from matplotlib.patheffects import withStroke
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.explanations.explanation import Explanation, explained_graph, explained_labels
-from clusternet_ray.plotting.samples import draw_sample
-from clusternet_ray.plotting.style import GREY, HIGHLIGHT, INK, SLATE, add_legend, shortened, styled
+from clusternet_ray.plotting import GREY, HIGHLIGHT, INK, SLATE, add_legend, draw_sample, shortened, styled
 from clusternet_ray.samples import Sample
 
 CLOSE_UP_SHARE = 0.4  # a subgraph narrower than this part of the sample gets a second, enlarged panel

@@ -1,9 +1,10 @@
 """The handcrafted features of clusters, in the data's own unit."""
 
+from itertools import pairwise
+
 import numpy as np
 from numba import njit
 
-from clusternet_ray.graphs.hulls import hull_sizes
 from clusternet_ray.samples import Layout
 
 FWHM = 2.35  # a Gaussian's full width at half maximum, in standard deviations
@@ -16,6 +17,10 @@ NAMES = {
 }  # fmt: skip
 COUNT, GYRATION, DENSITY = map(NAMES[2].index, ("count", "gyration", "density"))
 RATIOS = ("linearity", "planarity")
+
+RANKS = (1, 3, 8, 16)
+PROBES = 32  # localizations per cluster whose distances are measured
+SPACING_NAMES = [f"{kind} distance to neighbour {rank}" for kind in ("typical", "spread of") for rank in RANKS]
 
 
 def feature_names(layout: Layout) -> list[str]:
@@ -94,3 +99,94 @@ def _moments(points: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.nda
                     total += (points[i, axis] - centres[cluster, axis]) * (points[i, other] - centres[cluster, other])
                 covariances[cluster, axis, other] = covariances[cluster, other, axis] = total / (stop - start - 1)
     return centres, covariances, bounds
+
+
+def hull_sizes(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Cluster c is `points[starts[c]:starts[c + 1]]`. A flat hull has two sides."""
+    if points.shape[1] == 2:
+        return _perimeters(points, starts)
+    return np.array([_surface(points[start:stop]) for start, stop in pairwise(starts)])
+
+
+def _surface(points: np.ndarray) -> float:
+    from scipy.spatial import ConvexHull  # slow to import, and 2D data never needs it
+
+    if (points == points[0]).all():
+        return 0.0
+    # Qhull needs four points, and a joggle where they lie in a plane.
+    return float(ConvexHull(np.vstack([points, points[0]]) - points[0], qhull_options="QJ").area)
+
+
+@njit(cache=True, nogil=True)
+def _perimeters(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Quickhull: an edge with points outside it is split at the farthest of them."""
+    perimeters = np.zeros(len(starts) - 1)
+    order = np.arange(len(points))
+    for cluster in range(len(perimeters)):
+        start, stop = starts[cluster], starts[cluster + 1]
+        left = right = start
+        for i in range(start, stop):
+            if (points[i, 0], points[i, 1]) < (points[left, 0], points[left, 1]):
+                left = i
+            if (points[i, 0], points[i, 1]) > (points[right, 0], points[right, 1]):
+                right = i
+        chords = [(left, right, left, start, stop)]
+        while chords:
+            a, b, c, start, stop = chords.pop()
+            for tail, head in ((a, b), (b, c)):
+                dx, dy = points[head, 0] - points[tail, 0], points[head, 1] - points[tail, 1]
+                outside, farthest, height = start, -1, 0.0
+                for slot in range(start, stop):
+                    i = order[slot]
+                    cross = dx * (points[i, 1] - points[tail, 1]) - dy * (points[i, 0] - points[tail, 0])
+                    order[slot], order[outside] = order[outside], i
+                    outside += cross > 0
+                    if cross > height:
+                        farthest, height = i, cross
+                if farthest < 0:
+                    perimeters[cluster] += np.sqrt(dx * dx + dy * dy)
+                else:
+                    chords.append((tail, farthest, head, start, outside))
+                start = outside
+    return perimeters
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def spacing(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Per cluster, the geometric mean and geometric standard deviation of the distances to the RANKS-th nearest.
+
+    Only the cluster's own localizations count, and the farthest stands in for ranks that it is too small for.
+    """
+    result = np.zeros((len(starts) - 1, 2 * len(RANKS)))
+    nearest = np.empty((RANKS[-1] + 1, PROBES), np.float32)
+    probes = np.zeros((3, PROBES), np.float32)
+    distances = np.empty(PROBES, np.float32)
+    for cluster in range(len(result)):
+        members = points[starts[cluster] : starts[cluster + 1]]
+        size, used = len(members), min(len(members), PROBES)
+        for probe in range(used):
+            for axis in range(points.shape[1]):
+                probes[axis, probe] = members[(2 * probe + 1) * size // (2 * used), axis] - members[0, axis]
+        nearest[:] = 1e30
+        # All probes go through one branch-free insertion sort side by side, which vectorises.
+        for member in range(size):
+            distances[:] = 0
+            for axis in range(points.shape[1]):
+                position = np.float32(members[member, axis] - members[0, axis])
+                for probe in range(len(distances)):
+                    distances[probe] += (probes[axis, probe] - position) ** 2
+            for rank in range(len(nearest)):
+                row = nearest[rank]
+                for probe in range(len(distances)):
+                    row[probe], distances[probe] = min(row[probe], distances[probe]), max(row[probe], distances[probe])
+        for column in range(len(RANKS)):
+            ranked = nearest[min(RANKS[column], size - 1)]
+            found, total, squares = 0, 0.0, 0.0
+            for probe in range(used):
+                if ranked[probe] > 0:
+                    logarithm = 0.5 * np.log(np.float64(ranked[probe]))
+                    found, total, squares = found + 1, total + logarithm, squares + logarithm**2
+            if found:
+                result[cluster, column] = np.exp(total / found)
+                result[cluster, len(RANKS) + column] = np.exp(np.sqrt(max(squares / found - (total / found) ** 2, 0)))
+    return result

@@ -7,11 +7,17 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from clusternet_ray.maps.feature_sets import FeatureSet
-from clusternet_ray.maps.subjects import Subjects
-from clusternet_ray.plotting.footnote import add_footnote
-from clusternet_ray.plotting.samples import draw_sample
-from clusternet_ray.plotting.style import GREY, INK, class_colours, class_markers, shortened, styled
+from clusternet_ray.maps.features import FeatureSet, Subjects
+from clusternet_ray.plotting import (
+    GREY,
+    INK,
+    add_footnote,
+    class_colours,
+    class_markers,
+    draw_sample,
+    shortened,
+    styled,
+)
 from clusternet_ray.samples import Sample
 
 VECTOR_DOTS = 6_000  # more would make an SVG file slow to open

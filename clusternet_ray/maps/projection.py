@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from clusternet_ray.batching import worker_pool
+from clusternet_ray.workers import worker_pool
 
 NEIGHBOURS, MINIMUM_DISTANCE = 20, 0.5
 FEWEST_POINTS = 4

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from clusternet_ray.graphs.graphset import starts_of
-from clusternet_ray.memory import keep_freed_memory
+from clusternet_ray.workers import keep_freed_memory
 
 Tables = Mapping[str, tuple[np.ndarray, Mapping[str, np.ndarray]]]  # name: (rows per graph, columns)
 

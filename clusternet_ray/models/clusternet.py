@@ -10,9 +10,8 @@ from torch_geometric.nn import MLP, GINConv, PointNetConv, TransformerConv
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.graphs.features import DENSITY
 from clusternet_ray.models.batches import Batch, Tables
-from clusternet_ray.models.network import Embedding, Network
+from clusternet_ray.models.network import Embedding, Network, segment_max
 from clusternet_ray.models.point_transformer import Edges, PointTransformer
-from clusternet_ray.models.segments import segment_max
 
 DENSITY_QUANTILE = 0.99  # a few nearly flat clusters would otherwise squash every other density to zero
 

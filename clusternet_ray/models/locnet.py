@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from clusternet_ray.models.batches import Batch
+from clusternet_ray.models.network import segment_max, segment_sum
 from clusternet_ray.models.point_transformer import Edges, PointTransformer
-from clusternet_ray.models.segments import segment_max, segment_sum
 
 WIDTHS = (16, 32, 64)
 HIDDEN = 64

@@ -1,7 +1,7 @@
-"""What training, prediction and explanation need from any model."""
+"""What training, prediction and explanation need from any model, and the pooling that models share."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -76,13 +76,31 @@ class Network(nn.Module, ABC):
         return torch.from_numpy(self.logits(packed, graphs) / self.temperature.item()).softmax(dim=1).numpy()
 
 
-class Architecture(Protocol):
-    """A frozen dataclass of a model's settings."""
+class Architecture(ABC):
+    """A model: a frozen dataclass whose fields are made with `setting`, with its description and its needs."""
+
+    title: ClassVar[str]  # for the report, in "the graphs were classified by ..."
+    libraries: ClassVar[tuple[str, ...]] = ()  # that it is built on beside torch, for the report
+    is_large: ClassVar[bool] = False  # whether a trial needs a whole GPU
+    is_rotated: ClassVar[bool] = False  # whether it reads `Batch.rotated`, and so trains on turned samples
+    with_points: ClassVar[bool] = False  # whether it learns each cluster's features from the localizations
 
     @property
-    def with_spacing(self) -> bool: ...
+    def with_spacing(self) -> bool:
+        """Whether its graphs need `GraphSet.spacing`."""
+        return False
 
-    @property
-    def with_points(self) -> bool: ...
-
+    @abstractmethod
     def build(self, layout: Layout, classes: int) -> Network: ...
+
+
+def segment_sum(values: Tensor, segment: Tensor, count: int) -> Tensor:
+    """Sum (rows, channels) values, in any order, into (count, channels)."""
+    return values.new_zeros(count, values.shape[1]).index_add_(0, segment, values)
+
+
+def segment_max(values: Tensor, segment: Tensor, count: int) -> Tensor:
+    """For rows sorted by segment, and zero for an empty one. An embedding bag is faster at this than scattering."""
+    rows = torch.arange(len(segment), device=segment.device)
+    starts = torch.searchsorted(segment, torch.arange(count, device=segment.device))
+    return nn.functional.embedding_bag(rows, values, starts, mode="max")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MLP, PointTransformerConv
 
-from clusternet_ray.models.segments import segment_max, segment_sum
+from clusternet_ray.models.network import segment_max, segment_sum
 
 # Attention logits leave a ReLU, so capping them keeps exp finite without softmax's pass for the maximum.
 MAX_LOGIT = 60.0

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.phrases import suggest
+from clusternet_ray.messages import suggest
 
 UNITS = ("nm", "um", "px")
 ALL_CHANNELS = ("all",)

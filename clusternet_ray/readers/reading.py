@@ -7,17 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from clusternet_ray.errors import InputError, raise_problems
-from clusternet_ray.readers.failures import describe_failure
+from clusternet_ray.readers.columns import select
 from clusternet_ray.readers.formats import family_of, reader
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
-from clusternet_ray.readers.sources.source import InMemory, Source
-from clusternet_ray.readers.steps.cloud import read_cloud
-from clusternet_ray.readers.steps.cutting import cut
-from clusternet_ray.readers.steps.repeats import may_repeat
-from clusternet_ray.readers.steps.units import Units
-from clusternet_ray.readers.tables.selection import select
-from clusternet_ray.readers.tables.table import Table, category_name
-from clusternet_ray.samples import History, Sample
+from clusternet_ray.readers.repeats import may_repeat
+from clusternet_ray.readers.steps import Units, cut, read_cloud
+from clusternet_ray.readers.table import Table, category_name, describe_failure
+from clusternet_ray.samples import History, InMemory, Sample, Source
 
 Input = Source | InMemory | Sample
 
@@ -114,7 +110,7 @@ def _opened(item: Input, options: ReadOptions) -> Iterator[tuple[Table, ReadOpti
             # A written file keeps all of its channels, and so needs the choice again.
             yield table, replace(remaining, channels=options.channels) if table.channel_names else remaining
         return
-    from clusternet_ray.readers.tables.memory import as_table, sample_table  # Arrow is slow to import
+    from clusternet_ray.readers.frames import as_table, sample_table  # Arrow is slow to import
 
     if isinstance(item, InMemory):
         yield as_table(item.table), options

@@ -8,13 +8,12 @@ from matplotlib.figure import Figure
 
 from clusternet_ray.explanations.explanation import explain_sample
 from clusternet_ray.explanations.picture import caption, draw_explanation
-from clusternet_ray.explanations.subgraphx.search import AMPLE_EVALUATIONS
-from clusternet_ray.plotting.footnote import add_footnote
-from clusternet_ray.plotting.style import styled
-from clusternet_ray.progress import Progress
-from clusternet_ray.reporting.findings import Findings
-from clusternet_ray.reporting.gallery import Gallery
+from clusternet_ray.explanations.subgraphx import AMPLE_EVALUATIONS
+from clusternet_ray.messages import Progress
+from clusternet_ray.plotting import add_footnote, styled
+from clusternet_ray.reporting.pages import Gallery
 from clusternet_ray.stats.scores import predicted_classes
+from clusternet_ray.study.results import Results
 
 # Work is counted in clusters put through a network.
 TOTAL_WORK, LEAST_WORK, MOST_WORK = 400_000, 30_000, 200_000
@@ -38,7 +37,7 @@ class Example:
 
 
 def explain_examples(
-    findings: Findings, ranked: Mapping[str, np.ndarray], clusters: float, gallery: Gallery, progress: Progress
+    results: Results, ranked: Mapping[str, np.ndarray], clusters: float, gallery: Gallery, progress: Progress
 ) -> list[Example]:
     """As many as the work allows.
 
@@ -46,13 +45,13 @@ def explain_examples(
         ranked: Each class's rows of the nested predictions, the most typical first. Later rows are ignored.
         clusters: How many a sample usually has.
     """
-    study, nested = findings.study, findings.nested
+    study, nested = results.study, results.nested
     budget = int(np.clip(AMPLE_EVALUATIONS * clusters, LEAST_WORK, MOST_WORK))
-    rows = _choose(findings, ranked, max(FEWEST, TOTAL_WORK // budget))
+    rows = _choose(results, ranked, max(FEWEST, TOTAL_WORK // budget))
     examples: list[Example] = []
     for row, sample in zip(rows, study.load_samples(nested.samples[rows]), strict=True):
         fold = nested.folds[row]
-        classifier, image = findings.classifiers[fold], f"example-{len(examples) + 1:02}.png"
+        classifier, image = results.classifiers[fold], f"example-{len(examples) + 1:02}.png"
         explanation = explain_sample(classifier, sample, budget=budget)
         with styled():
             figure = Figure(figsize=(3.7, 4.0))
@@ -74,11 +73,11 @@ def explain_examples(
     return examples
 
 
-def _choose(findings: Findings, ranked: Mapping[str, np.ndarray], count: int) -> list[int]:
+def _choose(results: Results, ranked: Mapping[str, np.ndarray], count: int) -> list[int]:
     """Each class's most typical correct prediction, then the most confident mistakes."""
-    probabilities = findings.nested.probabilities
+    probabilities = results.nested.probabilities
     predicted = predicted_classes(probabilities)
-    correct = predicted == findings.labels
+    correct = predicted == results.labels
     wrong = np.flatnonzero(~correct & (predicted >= 0))
     mistakes = wrong[np.argsort(-probabilities[wrong].max(axis=1), kind="stable")][: min(MISCLASSIFIED, count // 2)]
     typical = [int(row) for rows in ranked.values() for row in rows[np.isin(rows, np.flatnonzero(correct))][:1]]

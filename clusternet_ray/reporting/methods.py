@@ -8,17 +8,16 @@ from importlib.metadata import version
 
 import numpy as np
 
+from clusternet_ray.graphs.build import KEPT_SHARE, MIN_CLUSTER_POINTS
 from clusternet_ray.graphs.features import feature_names
-from clusternet_ray.graphs.views import KEPT_SHARE, MIN_CLUSTER_POINTS
 from clusternet_ray.maps.projection import MINIMUM_DISTANCE, NEIGHBOURS
 from clusternet_ray.readers import ReadOptions
-from clusternet_ray.reporting.findings import Findings
-from clusternet_ray.reporting.listings import written
-from clusternet_ray.reporting.rendering import templates
+from clusternet_ray.reporting.pages import templates
+from clusternet_ray.reporting.report import written
 from clusternet_ray.settings import Value, Values
 from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE, MAX_REPLICATES
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.record.trial import Trial, varied_settings
+from clusternet_ray.study.folder import Study, Trial, varied_settings
+from clusternet_ray.study.results import Results
 from clusternet_ray.training.recipe import CHOICES, Recipe
 from clusternet_ray.version import __version__
 
@@ -67,8 +66,8 @@ class _Configuration:
     changes: Values  # from that trial
 
 
-def methods(findings: Findings, with_importance: bool) -> Methods:
-    study, trials = findings.study, _summarised_trials(findings)
+def methods(results: Results, with_importance: bool) -> Methods:
+    study, trials = results.study, _summarised_trials(results)
     cited: list[str] = []
 
     def cite(key: str) -> str:
@@ -78,16 +77,16 @@ def methods(findings: Findings, with_importance: bool) -> Methods:
 
     environment, defaults = templates(), ReadOptions().to_json()
     environment.filters["written"] = written
-    blocks = len(np.unique(study.samples.blocks[findings.nested.samples]))
+    blocks = len(np.unique(study.samples.blocks[results.nested.samples]))
     text = environment.get_template("methods.txt").render(
         cite=cite,
         study=study,
-        summary=findings.summary,
+        summary=results.summary,
         options={name: value for name, value in study.reading.items() if value != defaults.get(name)},
         reserved=int(study.samples.reserved.sum()),
         validation_percent=round(100 * _validation_share(study)),
-        search=_search(findings, trials),
-        configurations=_configurations(findings),
+        search=_search(results, trials),
+        configurations=_configurations(results),
         features=feature_names(study.layout),
         fewest_points=MIN_CLUSTER_POINTS,
         kept_percent=round(100 * KEPT_SHARE),
@@ -96,7 +95,7 @@ def methods(findings: Findings, with_importance: bool) -> Methods:
         umap_neighbours=NEIGHBOURS,
         umap_distance=MINIMUM_DISTANCE,
         with_importance=with_importance,
-        trained_with=_versions(trials, used_optuna=findings.summary["headline"] != "nested"),
+        trained_with=_versions(trials, used_optuna=results.summary["headline"] != "nested"),
         version=__version__,
         umap_version=version("umap-learn"),
     )
@@ -104,10 +103,10 @@ def methods(findings: Findings, with_importance: bool) -> Methods:
     return Methods(paragraphs, [REFERENCES[key] for key in cited])
 
 
-def _summarised_trials(findings: Findings) -> list[Trial]:
+def _summarised_trials(results: Results) -> list[Trial]:
     """Those that had ended when the scores were computed. A running sweep may have added more."""
-    ended = sorted((trial for trial in findings.trials if trial.state != "unfinished"), key=lambda trial: trial.ended)
-    return ended[: sum(findings.summary["trials"].values())]
+    ended = sorted((trial for trial in results.trials if trial.state != "unfinished"), key=lambda trial: trial.ended)
+    return ended[: sum(results.summary["trials"].values())]
 
 
 def _validation_share(study: Study) -> float:
@@ -115,8 +114,8 @@ def _validation_share(study: Study) -> float:
     return float(np.mean([len(fold.validation) / (len(fold.validation) + len(fold.training)) for fold in folds]))
 
 
-def _search(findings: Findings, trials: Sequence[Trial]) -> _Search:
-    search, tried = findings.study.search, [trial.values for trial in trials]
+def _search(results: Results, trials: Sequence[Trial]) -> _Search:
+    search, tried = results.study.search, [trial.values for trial in trials]
     varied = {name: sorted({values[name] for values in tried if name in values}) for name in varied_settings(tried)}
     # Each pair of a clustering and a model has settings of its own, and so a grid of its own.
     branches = {_branch(values): values for values in tried}
@@ -131,15 +130,15 @@ def _search(findings: Findings, trials: Sequence[Trial]) -> _Search:
         varied=varied,
         samplers=list(search.samplers),
         is_full_grid=has_every_branch and len(trials) == combinations,
-        pruning=search.pruning or findings.summary["trials"]["pruned"] > 0,
+        pruning=search.pruning or results.summary["trials"]["pruned"] > 0,
         incumbent=search.incumbent if search.incumbent in complete else None,
     )
 
 
-def _configurations(findings: Findings) -> list[_Configuration]:
+def _configurations(results: Results) -> list[_Configuration]:
     """The one that predicted the most folds comes first."""
-    trials = {trial.number: trial for trial in (*findings.nested.chosen, findings.best)}
-    folds = Counter(trial.number for trial in findings.nested.chosen)
+    trials = {trial.number: trial for trial in (*results.nested.chosen, results.best)}
+    folds = Counter(trial.number for trial in results.nested.chosen)
     in_full: dict[tuple[Value, ...], _Configuration] = {}
     found = []
     for number in sorted(trials, key=lambda number: (-folds[number], number)):

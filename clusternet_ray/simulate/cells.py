@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.phrases import suggest
+from clusternet_ray.messages import suggest
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate.drawing import apart_in_disc, in_disc, require_whole, rotated, seeded_generator
 

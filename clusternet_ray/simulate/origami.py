@@ -1,4 +1,4 @@
-"""DNA-PAINT images of DNA origami in the seven shapes of the Digits and Letters set."""
+"""Small structures: DNA origami in the seven shapes of the Digits and Letters set, and blobs with a planted motif."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from itertools import cycle
 import numpy as np
 
 from clusternet_ray.samples import Sample
-from clusternet_ray.simulate.drawing import in_disc, rotated, seeded_generator
+from clusternet_ray.simulate.drawing import apart_in_disc, in_disc, rotated, seeded_generator
 
 FIELD_NM = 50_000.0
 PICK_RADIUS_NM = 65.0
@@ -16,6 +16,11 @@ FRAMES_PER_BLINK = 2.0
 BACKGROUND_SHARE = 0.015
 STRAY_SITE_CHANCE = 0.25
 FOLDED_CHANCE = 0.1
+
+BLOBS = 12
+RADIUS_NM = 1000.0
+SPREAD_NM = 12.0
+SQUARE_NM = 70.0 * np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 
 
 @dataclass(frozen=True)
@@ -77,3 +82,26 @@ def _docking_sites(rng: np.random.Generator, design: Design) -> np.ndarray:
     if rng.random() < STRAY_SITE_CHANCE:
         sites = np.concatenate([sites, 0.8 * PICK_RADIUS_NM * in_disc(rng, 1)])
     return sites
+
+
+def simulate_motif(samples: int, seed: int = 0) -> Iterator[tuple[Sample, np.ndarray]]:
+    """Yield samples of twelve well separated blobs, each with the centres of its motif's blobs.
+
+    In every other sample, labelled "motif", four neighbouring blobs are drawn together into a small square. The rest
+    are labelled "none" and have no centres. Single blobs are alike throughout.
+    """
+    rng = seeded_generator(samples, seed)
+    return (_sample(rng, f"blobs_{index:06d}", planted=index % 2 == 1) for index in range(samples))
+
+
+def _sample(rng: np.random.Generator, name: str, planted: bool) -> tuple[Sample, np.ndarray]:
+    centres = RADIUS_NM * apart_in_disc(rng, BLOBS)
+    motif = np.empty((0, 2))
+    if planted:
+        anchor = rng.choice(centres)
+        motif = anchor + rotated(rng, SQUARE_NM)
+        centres[np.linalg.norm(centres - anchor, axis=1).argsort()[: len(motif)]] = motif
+    blob_of_point = rng.permutation(np.repeat(np.arange(BLOBS), rng.integers(25, 50, BLOBS)))
+    spreads = SPREAD_NM * rng.lognormal(0, 0.1, (BLOBS, 1))
+    points = rng.normal(centres[blob_of_point], spreads[blob_of_point])
+    return Sample(name, points, "motif" if planted else "none", unit="nm", simulated=True), motif

@@ -78,6 +78,15 @@ def score(probabilities: np.ndarray, labels: np.ndarray) -> Scores:
     return Scores(auroc, accuracy, balanced_loss(probabilities, labels), classified, aurocs, recalls)
 
 
+def merit(auroc: float | None, loss: float, classified: float = 1.0) -> tuple[float, float]:
+    """Higher is better: AUROC first, then the loss, since ties at 1.0 are common.
+
+    Unclassified samples forfeit their share of the AUROC. Otherwise a clustering that finds nothing in one class would
+    rank that class perfectly, and win with a model that never predicts it.
+    """
+    return round((auroc or 0.0) * classified, 9), -loss
+
+
 def mean_of_known(values: list[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

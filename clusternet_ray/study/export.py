@@ -9,18 +9,16 @@ import torch
 
 from clusternet_ray.classifier import DESCRIPTION, Classifier
 from clusternet_ray.errors import InputError
-from clusternet_ray.progress import Progress
+from clusternet_ray.messages import Progress
 from clusternet_ray.storage import claim_folder, is_whole, local_path, write_bytes
+from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.compute.jobs import fit_trial
-from clusternet_ray.study.record.lock import cut_outward_links, is_writable
-from clusternet_ray.study.record.study import SUMMARY, Study
-from clusternet_ray.study.record.trial import Trial
-from clusternet_ray.study.results.choice import preferred_trial
-from clusternet_ray.study.results.ensemble import score_reserved, trial_classifier
-from clusternet_ray.study.search.space_file import space_text
+from clusternet_ray.study.folder import SUMMARY, Study, Trial, cut_outward_links, is_writable
+from clusternet_ray.study.results import score_reserved, trial_classifier
+from clusternet_ray.study.spaces import space_text
 from clusternet_ray.study.tracking.registry import register_model
 from clusternet_ray.study.tracking.stores import Store
-from clusternet_ray.training.threads import torch_threads
+from clusternet_ray.training.fit import torch_threads
 
 STUDY_SCORES = ("headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
 

@@ -6,11 +6,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from clusternet_ray.progress import time_left
-from clusternet_ray.study.record.lock import is_running
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.record.trial import varied_settings
-from clusternet_ray.study.results.choice import preferred_trial
+from clusternet_ray.messages import time_left
+from clusternet_ray.study.choice import preferred_trial
+from clusternet_ray.study.folder import Study, is_running, varied_settings
 
 
 @dataclass(frozen=True)

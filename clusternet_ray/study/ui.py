@@ -15,13 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.progress import Progress
-from clusternet_ray.study.chatter import chatter_to_log
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.tracking.database import ARTIFACTS
+from clusternet_ray.messages import Progress
+from clusternet_ray.study.folder import Study
+from clusternet_ray.study.logs import library_output_to_log
 from clusternet_ray.study.tracking.runs import Runs
-from clusternet_ray.study.tracking.stores import Store
-from clusternet_ray.study.tracking.view import PORT_VARIABLE, TOKEN_VARIABLE, runs_page
+from clusternet_ray.study.tracking.stores import ARTIFACTS, PORT_VARIABLE, TOKEN_VARIABLE, Store, runs_page
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
 START_SECONDS = 120
@@ -65,7 +63,7 @@ def in_browser(link: str) -> Iterator[None]:
 
 def _fill(store: Store) -> str:
     """Returns the experiment's id."""
-    with chatter_to_log(store.folder), store.environment():
+    with library_output_to_log(store.folder), store.environment():
         import mlflow
 
         try:

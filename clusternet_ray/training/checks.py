@@ -1,16 +1,52 @@
 """What keeps labelled samples from being cross-validated, found before any training."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import compress
+from typing import Protocol
 
 import numpy as np
 
-from clusternet_ray.phrases import counted, listed
-from clusternet_ray.training.copies import Described
+from clusternet_ray.messages import counted, listed
+
+DECIMALS = range(6)
 
 OUT_OF_SCALE = 100  # times the median; µm for nm makes a thousand
 FEWEST_FOLDS = 3  # one each for training, validation and testing
+
+
+class Described(Protocol):
+    """A Sample, or a description of one without its points."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def group(self) -> str | None: ...
+    @property
+    def radius(self) -> float: ...
+    @property
+    def digest(self) -> str: ...
+    @property
+    def landmarks(self) -> np.ndarray: ...
+
+
+def find_copies(samples: Sequence[Described]) -> list[list[int]]:
+    """Sets of samples, by number, that are equal in any row order, or row by row once rounded like one of them."""
+    by_key = defaultdict(list)
+    for number, sample in enumerate(samples):
+        by_key[sample.digest].append(number)
+    found = {tuple(same) for same in by_key.values() if len(same) > 1}
+    landmarks = np.array([sample.landmarks for sample in samples])
+    for decimals in DECIMALS if samples else ():
+        rounded = landmarks.round(decimals) + 0.0
+        is_rounded = np.isclose(rounded, landmarks, rtol=2e-7, atol=0).all(axis=1)
+        by_rows: dict[bytes, list[int]] = {row.tobytes(): [] for row in rounded[is_rounded]}
+        for number, row in enumerate(rounded if by_rows else ()):
+            by_rows.get(row.tobytes(), []).append(number)
+        found |= {tuple(same) for same in by_rows.values() if len(same) > 1}
+    return sorted(map(list, found))
 
 
 def out_of_scale(values: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""Fit one network per fold."""
+"""Fit one network per fold, and calibrate its probabilities."""
 
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,14 +17,32 @@ from clusternet_ray.models.batches import Packed
 from clusternet_ray.samples import Layout
 from clusternet_ray.stats.scores import balanced_loss, balanced_weights, log_softmax
 from clusternet_ray.storage import Arrays, is_whole, read_stored, with_prefix, write_arrays
-from clusternet_ray.training.calibration import fit_temperature
-from clusternet_ray.training.optimizer import step_rates
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.splits import Fold
-from clusternet_ray.training.steps import Stepper
+from clusternet_ray.training.steps import Stepper, step_rates
+
+TEMPERATURES = np.geomspace(0.2, 20, 201)
+PRIOR_SPREAD = 0.5  # of the temperature's logarithm, around 1
 
 CHECKPOINT_SECONDS = 30.0
 CURVE_POINTS = 8  # validation losses to record where they choose nothing
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The most probable temperature, given these (samples, classes) logits with every class weighted equally."""
+    weights = balanced_weights(labels) * len(labels)
+    likelihood = [weights @ log_softmax(logits / t)[np.arange(len(labels)), labels] for t in TEMPERATURES]
+    return float(TEMPERATURES[np.argmax(likelihood - np.log(TEMPERATURES) ** 2 / (2 * PRIOR_SPREAD**2))])
 
 
 class Diverged(InputError):

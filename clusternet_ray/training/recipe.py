@@ -1,20 +1,28 @@
-"""Everything that defines a trial: how graphs are built, which network reads them, and how it is trained."""
+"""Everything that defines a trial: its graphs, network and training, and the settings that follow from the data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import CLUSTERINGS, GraphSettings
+from clusternet_ray.messages import suggest
 from clusternet_ray.models import MODELS, Architecture
-from clusternet_ray.phrases import suggest
+from clusternet_ray.plugins import Registry
 from clusternet_ray.settings import Setting, Values, declared, from_values, setting, values_of
 
 CHOICES = {
     "clustering": Setting("kmeans", "How localizations are grouped into clusters.", choices=tuple(CLUSTERINGS)),
     "model": Setting("invariant", "Our default network, or one of the paper's two.", choices=tuple(MODELS)),
 }
-OPTIONS: dict[str, Mapping[str, type]] = {"clustering": CLUSTERINGS, "model": MODELS}
+OPTIONS: dict[str, Registry[Any]] = {"clustering": CLUSTERINGS, "model": MODELS}
+
+AUTOMATIC = ("k", "views", "batch_size", "epochs")
+TRAINING_SHARE = 0.64
+FEWEST_PER_CLUSTER = 8  # localizations, on average
 
 
 @dataclass(frozen=True)
@@ -65,15 +73,18 @@ class Recipe:
 
 def chosen_options(values: Mapping[str, object]) -> dict[str, Any]:
     """The dataclasses of the clustering and the model that these values name."""
-    return {
-        name: OPTIONS[name][str(rule.check(name, values.get(name, rule.default)))] for name, rule in CHOICES.items()
-    }
+    return {choice: OPTIONS[choice][str(values.get(choice, rule.default))] for choice, rule in CHOICES.items()}
 
 
 def applicable_settings(values: Mapping[str, object]) -> dict[str, Setting]:
     """The settings that matter for the clustering and the model that these values name."""
-    owners = [*chosen_options(values).values(), GraphSettings, Training]
-    return CHOICES | {name: rule for owner in owners for name, rule in declared(owner).items()}
+    rules = dict(CHOICES)
+    for owner in (*chosen_options(values).values(), GraphSettings, Training):
+        for name, rule in declared(owner).items():
+            if name in rules:
+                raise InputError(f"A plug-in has a setting '{name}', and that name is taken. Rename it in the plug-in.")
+            rules[name] = rule
+    return rules
 
 
 def refuse_unknown(values: Mapping[str, object]) -> None:
@@ -83,5 +94,18 @@ def refuse_unknown(values: Mapping[str, object]) -> None:
 
 
 def _option_values(choice: str, option: object) -> Values:
-    name = next(name for name, owner in OPTIONS[choice].items() if owner is type(option))
-    return {choice: name, **values_of(option)}
+    return {choice: OPTIONS[choice].name_of(type(option)), **values_of(option)}
+
+
+def automatic_values(localizations: np.ndarray, training_share: float = TRAINING_SHARE) -> dict[str, int]:
+    """`localizations` holds each sample's count."""
+    samples, typical = len(localizations), float(np.median(localizations))
+    clusters = max(16, round(math.sqrt(typical / 8) / 4) * 4)
+    batch_size = 32 if samples < 5000 else 64
+    steps = 400 * max(1, samples / 250) ** 0.55
+    return {
+        "k": max(2, min(clusters, 96, int(typical / FEWEST_PER_CLUSTER))),
+        "views": int(np.clip(round(16_000 / samples), 2, 16)),
+        "batch_size": batch_size,
+        "epochs": max(5, round(steps / math.ceil(training_share * samples / batch_size))),
+    }

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import CLUSTERNET, compare, run, scratch
+from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
-from clusternet_ray.simulate import simulate_cells, simulate_origami, write_samples
+from clusternet_ray.simulate import simulate_cells, simulate_origami
 
 SCRIPTS, CORES = Path(__file__).parents[1], os.cpu_count()
 

@@ -16,10 +16,9 @@ from benchmarks.measuring import alternate, compare, seconds
 from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
-from clusternet_ray.study.search.space_file import load_space
-from clusternet_ray.training.automatic import automatic_values
+from clusternet_ray.study.spaces import load_space
 from clusternet_ray.training.fit import fit_folds
-from clusternet_ray.training.recipe import Recipe
+from clusternet_ray.training.recipe import Recipe, automatic_values
 from clusternet_ray.training.steps import Stepper
 
 PAPER_SAMPLES = 22_047

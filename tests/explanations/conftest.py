@@ -6,8 +6,8 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.explanations.explanation import explained_graph
 from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
+from clusternet_ray.training.fit import torch_threads
 from clusternet_ray.training.recipe import Recipe
-from clusternet_ray.training.threads import torch_threads
 
 CLASSES = ["_CD4+", "$細胞$", "=1+1"]
 DBSCAN = {"clustering": "dbscan", "eps": 5.0, "min_points": 3}

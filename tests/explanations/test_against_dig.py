@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 from dig_oracle import Dig
 
-from clusternet_ray.explanations.subgraphx import find_subgraph
-from clusternet_ray.explanations.subgraphx.exact import exact_rewards
-from clusternet_ray.explanations.subgraphx.game import Game
-from clusternet_ray.explanations.subgraphx.topology import Topology
-from clusternet_ray.explanations.subgraphx.tree import tree_search
+from clusternet_ray.explanations.shapley import Game, Topology, exact_rewards
+from clusternet_ray.explanations.subgraphx import find_subgraph, tree_search
 from clusternet_ray.models import MODELS
 
 pytestmark = pytest.mark.skipif(not find_spec("dig"), reason="pip install --no-deps dive-into-graphs==1.1.0")

@@ -8,13 +8,10 @@ import pytest
 import torch
 from scipy.sparse import csgraph
 
+from clusternet_ray.explanations.shapley import ORDERINGS, Game, Orderings, OutOfWork, Topology, exact_rewards
 from clusternet_ray.explanations.subgraphx import find_subgraph
-from clusternet_ray.explanations.subgraphx.exact import exact_rewards
-from clusternet_ray.explanations.subgraphx.game import Game, OutOfWork
-from clusternet_ray.explanations.subgraphx.sampling import ORDERINGS, Orderings
-from clusternet_ray.explanations.subgraphx.topology import Topology
 from clusternet_ray.models import MODELS, Embedding, Network
-from clusternet_ray.models.segments import segment_sum
+from clusternet_ray.models.network import segment_sum
 from clusternet_ray.samples import Sample
 
 

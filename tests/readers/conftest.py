@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clusternet_ray.readers import ReadOptions, Source, read_source
+from clusternet_ray.readers import ReadOptions, read_source
+from clusternet_ray.samples import Source
 
 
 class Files:

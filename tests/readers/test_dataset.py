@@ -7,9 +7,9 @@ import pytest
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.inspection import inspect
-from clusternet_ray.readers import ReadOptions, Source, conform, read_dataset, read_source, settle_groups
-from clusternet_ray.samples import Layout, Sample
-from clusternet_ray.simulate.writing import write_samples
+from clusternet_ray.readers import ReadOptions, conform, read_dataset, read_source, settle_groups
+from clusternet_ray.readers.writing import write_samples
+from clusternet_ray.samples import Layout, Sample, Source
 
 
 def test_samples_from_one_file_share_a_group_unless_it_is_its_class_only_file():

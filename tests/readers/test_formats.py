@@ -141,7 +141,7 @@ def test_other_hdf5_files_are_named_as_unknown(files):
 
 
 def test_files_beyond_the_limit_are_refused(files, monkeypatch):
-    monkeypatch.setattr("clusternet_ray.readers.tables.table.MAX_LOCALIZATIONS", 1)
+    monkeypatch.setattr("clusternet_ray.readers.table.MAX_LOCALIZATIONS", 1)
     for path in (files.text(), files.parquet(), files.picasso(x=[1.0, 2], y=[1.0, 2])):
         assert "the limit is 1 per file" in files.problem(path)
 

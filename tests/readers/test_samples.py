@@ -8,12 +8,12 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.progress import Progress
+from clusternet_ray.messages import Progress
 from clusternet_ray.readers import ReadOptions, from_table, read_dataset
+from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
-from clusternet_ray.simulate import write_samples
-from clusternet_ray.study.record.design import open_study
-from clusternet_ray.study.record.intake import read_data
+from clusternet_ray.study.design import open_study
+from clusternet_ray.study.localizations import read_data
 
 POINTS = np.array([[0.0, 0, 1], [1, 1, 2], [10, 0, 3], [11, 1, 4]])
 CELL = Sample("cell", POINTS, "a", channels=np.array([0, 0, 0, 1]), channel_names=("red", "green"))

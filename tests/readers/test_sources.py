@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from clusternet_ray.inspection import inspect
 from clusternet_ray.readers import find_sources
-from clusternet_ray.tables import write_table
+from clusternet_ray.storage import write_table
 
 LABELS = ["1", "01", "NA", "<b>", "=1+1", "'=x", "../x", "CD4+", 'a "b", c', "腫瘍", "#1", "-ve"]
 

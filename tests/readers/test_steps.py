@@ -89,7 +89,7 @@ def test_a_filter_that_cannot_work_is_a_problem(files):
 
 @pytest.mark.parametrize("run_rows", [1, 3, 100])
 def test_blinks_merge_as_in_the_paper(monkeypatch, run_rows):
-    monkeypatch.setattr("clusternet_ray.readers.steps.blinks._RUN_ROWS", run_rows)
+    monkeypatch.setattr("clusternet_ray.readers.blinks._RUN_ROWS", run_rows)
     rows = [(0, 0, 0), (60, 2, 0)]  # one blink
     rows += [(1000, 0, 0), (1061, 1, 0), (2000, 0, 0), (2000, 3, 0), (3000, 0, 0), (3000, 1, 1)]  # all apart
     rows += [(4000, frame, 0) for frame in range(5)] + [(5000, frame, 0) for frame in range(6)]
@@ -127,7 +127,7 @@ def test_tiles_hold_every_point_once_and_are_no_wider_than_asked(seed, side):
 
 
 def test_a_tile_in_the_wrong_unit_is_refused(files, monkeypatch):
-    monkeypatch.setattr("clusternet_ray.readers.steps.cutting.MAX_SAMPLES_PER_FILE", 1)
+    monkeypatch.setattr("clusternet_ray.readers.steps.MAX_SAMPLES_PER_FILE", 1)
     assert "--tile 0.5 is in nm" in files.problem(files.text(), unit="nm", tile=0.5)
 
 

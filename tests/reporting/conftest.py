@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clusternet_ray.progress import Progress
-from clusternet_ray.reporting.page import report
+from clusternet_ray.messages import Progress
+from clusternet_ray.reporting.report import report
 from clusternet_ray.samples import Sample
 from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.sweep import sweep

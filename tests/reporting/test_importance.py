@@ -5,11 +5,10 @@ import pytest
 from scipy.special import softmax
 
 from clusternet_ray.graphs import GraphSettings, build_graphs
-from clusternet_ray.graphs.features import feature_names
-from clusternet_ray.graphs.kmeans import KMeans
-from clusternet_ray.graphs.spacing import SPACING_NAMES
+from clusternet_ray.graphs.clusterings import KMeans
+from clusternet_ray.graphs.features import SPACING_NAMES, feature_names
+from clusternet_ray.reporting.importance import ALL_FEATURES, CLUSTER_BUDGET, Importance, permutation_importance
 from clusternet_ray.samples import Layout, Sample
-from clusternet_ray.stats.importance import ALL_FEATURES, CLUSTER_BUDGET, Importance, permutation_importance
 
 LABELS = np.arange(60) % 2
 

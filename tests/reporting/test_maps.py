@@ -6,20 +6,19 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.maps.feature_sets import by_typicality, extract_features
+from clusternet_ray.maps.features import by_typicality, extract_features
 from clusternet_ray.maps.figures import map_figure
 from clusternet_ray.maps.projection import projecting
-from clusternet_ray.prediction.classify import NO_CLUSTERS, predict
-from clusternet_ray.progress import Progress
+from clusternet_ray.messages import Progress
+from clusternet_ray.prediction import NO_CLUSTERS, predict
 from clusternet_ray.readers import ReadOptions
-from clusternet_ray.reporting.findings import Findings
-from clusternet_ray.reporting.map_sources import from_study
-from clusternet_ray.reporting.page import report
-from clusternet_ray.reporting.umap import umap
+from clusternet_ray.readers.writing import write_samples
+from clusternet_ray.reporting.maps import from_study, umap
+from clusternet_ray.reporting.report import report
 from clusternet_ray.samples import Sample
-from clusternet_ray.simulate import write_samples
 from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.export import export
+from clusternet_ray.study.results import Results
 from clusternet_ray.study.sweep import sweep
 
 QUIET = Progress(quiet=True)
@@ -32,7 +31,7 @@ def column(path, name):
 
 @pytest.fixture(scope="module")
 def subjects(study):
-    return from_study(Findings.read(study)).subjects
+    return from_study(Results.read(study)).subjects
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from clusternet_ray.reporting.findings import Findings
 from clusternet_ray.reporting.methods import methods
+from clusternet_ray.study.results import Results
 from clusternet_ray.training.recipe import Recipe
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
@@ -15,22 +15,22 @@ GRID = [{"k": k, "width": width} for k in (6, 8) for width in (8, 16)]
 
 
 def text(settings, chosen=(1, 1, 1), best=1, states=None, summary=None, **search):
-    findings = Findings.read(STORED)
+    results = Results.read(STORED)
     trials = [
-        replace(findings.best, number=n, values=Recipe.from_values(values).values(), ended=n)
+        replace(results.best, number=n, values=Recipe.from_values(values).values(), ended=n)
         for n, values in enumerate(settings, 1)
     ]
     for number, state in (states or {}).items():
         trials[number - 1].state = state
     counts = {state: sum(trial.state == state for trial in trials) for state in ("complete", "failed", "pruned")}
-    findings.study.search = replace(findings.study.search, **search)
+    results.study.search = replace(results.study.search, **search)
     found = methods(
         replace(
-            findings,
+            results,
             trials=trials,
             best=trials[best - 1],
-            nested=replace(findings.nested, chosen=[trials[number - 1] for number in chosen]),
-            summary=findings.summary | {"trials": counts, "best_trial": best} | (summary or {}),
+            nested=replace(results.nested, chosen=[trials[number - 1] for number in chosen]),
+            summary=results.summary | {"trials": counts, "best_trial": best} | (summary or {}),
         ),
         with_importance=True,
     )

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from clusternet_ray.errors import InputError, Unfinished
-from clusternet_ray.plotting.saving import figure_bytes
-from clusternet_ray.progress import Progress
-from clusternet_ray.reporting.findings import Findings
+from clusternet_ray.messages import Progress
+from clusternet_ray.plotting import figure_bytes
+from clusternet_ray.reporting.charts import dbscan_figure, settings_figure
 from clusternet_ray.reporting.methods import methods
-from clusternet_ray.reporting.page import report
-from clusternet_ray.reporting.rendering import without_folders
-from clusternet_ray.reporting.search_figures import dbscan_figure, settings_figure
-from clusternet_ray.study.results.verdict import interval, verdict
+from clusternet_ray.reporting.pages import without_folders
+from clusternet_ray.reporting.report import report
+from clusternet_ray.study.results import Results
+from clusternet_ray.study.summary import interval, verdict
 
 
 def read_table(path):
@@ -141,7 +141,7 @@ def test_examples_are_explained_by_the_network_that_did_not_train_on_them(page, 
 
 
 def test_methods_state_the_actual_settings(page, study):
-    text, best = " ".join(page.texts("#methods p")), Findings.read(study).best
+    text, best = " ".join(page.texts("#methods p")), Results.read(study).best
     for words in ("63 simulated samples", f"k-means (k = {best.values['k']})", "width = 16", "40 epochs", "3-fold"):
         assert words in text
     assert "Of these samples, 9 were reserved" in text
@@ -181,8 +181,8 @@ def test_a_folder_that_is_no_study_is_refused(tmp_path):
 
 
 def test_an_adaptive_search_of_500_trials(study):
-    findings = Findings.read(study)
-    best, random = findings.best, np.random.default_rng(0)
+    results = Results.read(study)
+    best, random = results.best, np.random.default_rng(0)
     dbscan = {name: value for name, value in best.values.items() if name != "k"} | {"clustering": "dbscan"}
     trials = [
         replace(
@@ -194,15 +194,15 @@ def test_an_adaptive_search_of_500_trials(study):
         )
         for n in range(500)
     ]
-    summary = findings.summary | {"headline": "nested, adaptive search"}
-    findings = replace(findings, trials=[best, *trials], summary=summary)
-    figure = settings_figure(findings)
+    summary = results.summary | {"headline": "nested, adaptive search"}
+    results = replace(results, trials=[best, *trials], summary=summary)
+    figure = settings_figure(results)
     panels = {axes.get_xlabel(): axes for axes in figure.axes}
     assert panels["learning_rate"].get_xscale() == "log"
     assert len(panels["eps (nm)"].collections[0].get_offsets()) == 400
     assert len(figure_bytes(figure, "svg")) < 1_000_000
-    assert dbscan_figure(findings).axes[0].images[0].get_array().shape == (2, 3)
-    assert "may be optimistic" in methods(findings, with_importance=True).paragraphs[1]
+    assert dbscan_figure(results).axes[0].images[0].get_array().shape == (2, 3)
+    assert "may be optimistic" in methods(results, with_importance=True).paragraphs[1]
 
 
 @pytest.mark.parametrize(

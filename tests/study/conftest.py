@@ -1,7 +1,8 @@
 import pytest
 from processes import run
 
-from clusternet_ray.simulate import simulate_origami, write_samples
+from clusternet_ray.readers.writing import write_samples
+from clusternet_ray.simulate import simulate_origami
 
 GRID = "k: [6, 8, 10]\nviews: 2\nepochs: 30\nwidth: 16\n"
 

@@ -37,7 +37,7 @@ def test_what_the_cluster_lacks_is_named_before_any_work(grid, cluster, tmp_path
 
 def test_nodes_with_another_version_or_without_the_data_are_named(cluster, tmp_path):
     code = (
-        "import pathlib, ray, sys; from clusternet_ray.study.compute.nodes import *; ray.init();"
+        "import pathlib, ray, sys; from clusternet_ray.study.compute.cluster import *; ray.init();"
         "needs = Needs(pathlib.Path(sys.argv[1]), (pathlib.Path('/absent/data'),), '9.9');"
         "print(examine_nodes(living_nodes(), needs))"
     )

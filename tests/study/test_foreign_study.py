@@ -18,11 +18,9 @@ import requests
 from processes import run_states
 
 import clusternet_ray as cn
-from clusternet_ray.study.record.lock import exclusively
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.tracking.runs import Runs
+from clusternet_ray.study.folder import Study, exclusively
+from clusternet_ray.study.tracking.runs import Runs, Tracker
 from clusternet_ray.study.tracking.stores import Store
-from clusternet_ray.study.tracking.tracker import Tracker
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
 BOTH_RUNS = [(1, "FINISHED"), (2, "FINISHED")]

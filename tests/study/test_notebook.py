@@ -9,7 +9,7 @@ from processes import assert_as_undisturbed, wait_for
 from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.compute.runtime import ray_session
 from clusternet_ray.study.compute.schedule import Schedule
-from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.folder import Study
 from clusternet_ray.study.sweep import sweep
 from clusternet_ray.study.tracking.stores import Store
 

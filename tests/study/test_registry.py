@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import clusternet_ray as cn
-from clusternet_ray.study.record.study import Study
+from clusternet_ray.study.folder import Study
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
 PREDICTING = """

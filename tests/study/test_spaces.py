@@ -3,9 +3,9 @@ import pytest
 from clusternet_ray.errors import InputError
 from clusternet_ray.settings import declared
 from clusternet_ray.study.compute.resources import Allocation, Node, Resources, allocate
-from clusternet_ray.study.record.trial import Trial
-from clusternet_ray.study.search.proposer import Proposer
-from clusternet_ray.study.search.space_file import load_space, shipped_spaces, space_text
+from clusternet_ray.study.folder import Trial
+from clusternet_ray.study.search import Proposer
+from clusternet_ray.study.spaces import load_space, shipped_spaces, space_text
 from clusternet_ray.training.recipe import OPTIONS
 
 AUTOMATIC = {"k": 16, "views": 16, "batch_size": 32, "epochs": 80}

@@ -12,14 +12,15 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
-from clusternet_ray.simulate import simulate_cells, simulate_origami, write_samples
+from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.storage import read_notes, write_arrays
+from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.export import export
-from clusternet_ray.study.record.graph_cache import cache_path, load_graphs
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.results.choice import preferred_trial
-from clusternet_ray.study.results.verdict import BASELINES, verdict
+from clusternet_ray.study.folder import Study
+from clusternet_ray.study.graph_cache import cache_path, load_graphs
+from clusternet_ray.study.summary import BASELINES, verdict
 from clusternet_ray.study.sweep import sweep
 from clusternet_ray.study.tracking.stores import Store
 from clusternet_ray.training.recipe import Recipe

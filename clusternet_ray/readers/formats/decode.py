@@ -11,9 +11,9 @@ import h5py
 import numpy as np
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.columns import AXES, Dialect, parse_unit
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.table import Loader, Table, array_loader, category_name, check_size
-from clusternet_ray.readers.tables.vocabulary import AXES, Dialect, parse_unit
+from clusternet_ray.readers.table import Loader, Table, array_loader, category_name, check_size
 
 _DIALECT = Dialect("DECODE", spellings={"precision": "xsig+ysig", "precision_z": "zsig"})
 
@@ -38,8 +38,8 @@ def _read_hdf5(path: Path) -> Iterator[Table]:
 
 @contextmanager
 def _read_csv(path: Path, options: ReadOptions) -> Iterator[Table]:
+    from clusternet_ray.readers.delimited import open_text
     from clusternet_ray.readers.formats.text import text_table  # Polars is slow to import
-    from clusternet_ray.readers.tables.delimited import open_text
 
     with open_text(path) as text:
         try:

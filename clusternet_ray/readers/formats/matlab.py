@@ -8,10 +8,10 @@ import numpy as np
 import scipy.io
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.columns import AXES, Dialect
 from clusternet_ray.readers.formats.smap import smap_table
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.table import Table, array_loader, check_size
-from clusternet_ray.readers.tables.vocabulary import AXES, Dialect
+from clusternet_ray.readers.table import Table, array_loader, check_size
 
 _PARTICLES = ("Particles", "particles")
 

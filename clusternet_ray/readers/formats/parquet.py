@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.columns import dialect_of, parse_unit
+from clusternet_ray.readers.frames import arrow_columns
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.arrow import arrow_columns
-from clusternet_ray.readers.tables.table import Categories, Columns, Table, category_name, check_size
-from clusternet_ray.readers.tables.vocabulary import dialect_of, parse_unit
+from clusternet_ray.readers.table import Categories, Columns, Table, category_name, check_size
 from clusternet_ray.samples import History
 
 

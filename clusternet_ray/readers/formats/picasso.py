@@ -10,9 +10,9 @@ import h5py
 import yaml
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.columns import PICASSO
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.table import Table, array_loader, check_size
-from clusternet_ray.readers.tables.vocabulary import PICASSO
+from clusternet_ray.readers.table import Table, array_loader, check_size
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.columns import Dialect
+from clusternet_ray.readers.delimited import Header, open_text
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.delimited import Header, open_text
-from clusternet_ray.readers.tables.rows import row_hasher, row_loader
-from clusternet_ray.readers.tables.table import Table
-from clusternet_ray.readers.tables.vocabulary import Dialect
+from clusternet_ray.readers.rows import row_hasher, row_loader
+from clusternet_ray.readers.table import Table
 
 _DIALECT = Dialect(
     "rapidSTORM",

@@ -7,9 +7,9 @@ from typing import Any
 
 import h5py
 
+from clusternet_ray.readers.columns import SMAP
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.table import Table, array_loader, check_size
-from clusternet_ray.readers.tables.vocabulary import SMAP
+from clusternet_ray.readers.table import Table, array_loader, check_size
 
 
 @contextmanager

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from clusternet_ray.readers.columns import dialect_of, has_coordinates
+from clusternet_ray.readers.delimited import Text, open_text
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.tables.delimited import Text, open_text
-from clusternet_ray.readers.tables.rows import row_hasher, row_loader
-from clusternet_ray.readers.tables.selection import has_coordinates
-from clusternet_ray.readers.tables.table import Table
-from clusternet_ray.readers.tables.vocabulary import dialect_of
+from clusternet_ray.readers.rows import row_hasher, row_loader
+from clusternet_ray.readers.table import Table
 
 
 @contextmanager

@@ -1,20 +1,169 @@
-"""The machines of one sweep. Ray starts when they are first needed, so a finished study resumes without it."""
+"""The machines of one sweep: which nodes can take part, and running a function over them with Ray Data."""
 
+import pickle
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from clusternet_ray.errors import InputError, raise_problems
-from clusternet_ray.progress import Progress
+from clusternet_ray.messages import Progress
+from clusternet_ray.plugins import in_use, installed
 from clusternet_ray.storage import PARTIAL_SUFFIX
-from clusternet_ray.study.compute.nodes import Needs, avoiding, describe_node, examine_nodes, living_nodes
 from clusternet_ray.study.compute.resources import Node, Resources
 from clusternet_ray.study.compute.runtime import gpus_here, ray_session
-from clusternet_ray.study.compute.spread import spread
+from clusternet_ray.version import __version__
+
+ANSWER_SECONDS = 60
+
+RETRIES = 2  # of a task whose worker dies; Ray Data's own number is infinite
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a node must have. Every piece of work checks this first, since nodes can join at any time."""
+
+    token: Path  # a file in the study that only this sweep has, so that a copy of the folder does not pass
+    data: tuple[Path, ...]
+    version: str = __version__
+    plugins: tuple[tuple[str, str], ...] = ()  # the kind and name of each
+
+    def lacking(self) -> list[str]:
+        """What this machine lacks, each as the rest of a sentence that starts with the node's name."""
+        problems = []
+        if self.version != __version__:
+            problems.append(f"has clusternet-ray {__version__}, not {self.version}")
+        for kind, name in self.plugins:
+            if name not in installed(kind):
+                problems.append(f"does not have the {kind} plug-in {name!r}. Install it on every node")
+        problems += [f"cannot see {path}. Put the data on shared storage" for path in self.data if not path.exists()]
+        try:
+            self.token.open("r+b").close()
+        except OSError:
+            problems.append(f"does not share the folder {self.token.parent}. Put --out on shared storage")
+        return problems
+
+
+def living_nodes() -> list[dict[str, Any]]:
+    """Ray's descriptions of the nodes that can run work."""
+    import ray
+
+    return [info for info in ray.nodes() if info["Alive"] and info["Resources"].get("CPU")]
+
+
+def describe_node(info: dict[str, Any], cuda: bool) -> Node:
+    cpus, gpus = (int(info["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+    return Node(f"{info['NodeManagerHostname']} ({info['NodeID'][:6]})", cpus, gpus, cuda)
+
+
+def examine_nodes(infos: Sequence[dict[str, Any]], needs: Needs) -> list[tuple[Node, list[str]]]:
+    """Each node, and a sentence for each thing that it lacks."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    probe = ray.remote(_probe())
+    answers = [
+        probe.options(
+            num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(info["NodeID"], soft=False)
+        ).remote(vars(needs), "GPU" in info["Resources"])
+        for info in infos
+    ]
+    ray.wait(answers, num_returns=len(answers), timeout=ANSWER_SECONDS)
+    examined = []
+    for info, answer in zip(infos, answers, strict=True):
+        try:
+            problems, cuda = ray.get(answer, timeout=0.1)
+        except ray.exceptions.RayError as error:
+            problems, cuda = [f"did not answer ({type(error).__name__})"], False
+        node = describe_node(info, cuda)
+        examined.append((node, [f"The node {node.name} {problem}." for problem in problems]))
+    return examined
+
+
+def avoiding(node_ids: Collection[str]) -> dict[str, str]:
+    """Ray's label selector for all other nodes."""
+    return {"ray.io/node-id": f"!in({','.join(sorted(node_ids))})"} if node_ids else {}
+
+
+def _probe() -> Callable[[dict[str, Any], bool], tuple[list[str], bool]]:
+    """A local function is sent as code, not by name, so it also runs where the package is missing."""
+
+    def probe(needs: dict[str, Any], has_gpus: bool) -> tuple[list[str], bool]:
+        try:
+            from clusternet_ray.study.compute.cluster import Needs
+        except ImportError:
+            return [f"does not have clusternet-ray {needs['version']}. Install it on every node"], False
+        problems = Needs(**needs).lacking()
+        if not has_gpus:
+            return problems, False
+        import torch
+
+        return problems, torch.cuda.is_available()
+
+    return probe
+
+
+def spread(
+    function: Callable[..., Any],
+    jobs: Mapping[int, tuple[Any, ...]],
+    workers: int,
+    needs: Needs,
+    selector: dict[str, str],
+    reserve_cpus: bool,
+) -> Iterator[tuple[int, Any]]:
+    """Yield each job's number and its result or InputError, in any order. An OSError, such as a full disk, is raised.
+
+    While trials hold every CPU, tasks that reserved one would wait for ever.
+    """
+    import ray.data
+
+    context = ray.data.DataContext.get_current().copy()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.execution_options.verbose_progress = False
+    rows = [{"number": number, "job": pickle.dumps((needs, function, job))} for number, job in jobs.items()]
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # nothing else limits the retries
+    with ray.data.DataContext.current(context), _naming_deaths():
+        dataset = ray.data.from_items(rows, override_num_blocks=min(len(rows), 16 * workers)).map(
+            _run,
+            num_cpus=int(reserve_cpus),
+            compute=ray.data.TaskPoolStrategy(size=min(workers, len(rows))),
+            max_retries=RETRIES,
+            label_selector=selector or None,
+        )
+        batches: Any = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+        for batch in batches:
+            for row in batch.to_pylist():
+                if isinstance(result := pickle.loads(row["result"]), OSError):
+                    raise result
+                yield row["number"], result
+
+
+@contextmanager
+def _naming_deaths() -> Iterator[None]:
+    from ray import exceptions
+
+    try:
+        yield
+    except (exceptions.WorkerCrashedError, exceptions.OutOfMemoryError, exceptions.NodeDiedError) as error:
+        raise InputError(
+            "A worker died repeatedly while preparing the data, most likely from lack of memory. Lower --cpus."
+        ) from error
+
+
+def _run(row: dict[str, Any]) -> dict[str, Any]:
+    """Jobs and results travel as bytes, since they are no tables. They never leave the cluster's memory."""
+    needs, function, job = pickle.loads(row["job"])
+    try:
+        if lacking := needs.lacking():
+            raise OSError(f"A node {lacking[0]}")
+        result = function(*job)
+    except (InputError, OSError) as error:
+        result = error
+    return {"number": row["number"], "result": pickle.dumps(result)}
 
 
 class Cluster(ExitStack):
@@ -30,12 +179,13 @@ class Cluster(ExitStack):
     def nodes(self) -> list[Node]:
         """Those that are there at the start. All of them must be fit for the sweep."""
         self._is_embedded = self.enter_context(ray_session(self.resources))
+        self.needs = replace(self.needs, plugins=in_use())
         self.needs.token.touch()
         self.callback(self.needs.token.unlink, missing_ok=True)
         infos = living_nodes()
         if self._is_embedded:
-            installed, usable = gpus_here()
-            nodes = [replace(describe_node(info, cuda=usable > 0), gpus=installed) for info in infos]
+            present, usable = gpus_here()
+            nodes = [replace(describe_node(info, cuda=usable > 0), gpus=present) for info in infos]
         elif not infos:
             raise InputError("The Ray cluster has no node with CPUs. Start its workers first.")
         else:

@@ -14,11 +14,11 @@ from typing import Literal
 import torch
 
 from clusternet_ray.errors import NO_ROOM, Damaged, InputError
+from clusternet_ray.plugins import package_of
 from clusternet_ray.stats.scores import score
 from clusternet_ray.storage import is_whole, write_arrays
-from clusternet_ray.study.record.graph_cache import load_graphs
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.record.trial import Trial
+from clusternet_ray.study.folder import Study, Trial
+from clusternet_ray.study.graph_cache import load_graphs
 from clusternet_ray.training.fit import OutOfTime, Task, fit_folds
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.version import __version__
@@ -86,7 +86,7 @@ def fit_trial(study: Study, trial: Trial, folds: Sequence[int], device: str, dea
             "seconds": fitted.seconds,
             "device": torch.cuda.get_device_name() if device == "cuda" else device,
             "without_clusters": int((graphs.sizes[graphs.graphs_of(fold.test)].max(axis=1, initial=0) == 0).sum()),
-            "versions": versions(),
+            "versions": versions() | _plugin_versions(trial),
         }
         write_arrays(trial.fold_path(fold.number), arrays, notes)
         checkpoints[fold.number].unlink(missing_ok=True)
@@ -96,6 +96,10 @@ def fit_trial(study: Study, trial: Trial, folds: Sequence[int], device: str, dea
 def versions() -> dict[str, str]:
     own = {"clusternet-ray": __version__, "python": platform.python_version()}
     return own | {library: version(library) for library in LIBRARIES}
+
+
+def _plugin_versions(trial: Trial) -> dict[str, str]:
+    return package_of("clustering", str(trial.values["clustering"])) | package_of("model", str(trial.values["model"]))
 
 
 @lru_cache(maxsize=1)

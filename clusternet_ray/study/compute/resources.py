@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.phrases import counted
+from clusternet_ray.messages import counted
 
 GPU_SHARE = 0.5  # these networks cannot fill a GPU, even with their folds side by side
 MAX_THREADS = 8

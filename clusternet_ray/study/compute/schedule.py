@@ -13,9 +13,8 @@ import numpy as np
 from clusternet_ray.storage import fingerprint
 from clusternet_ray.study.compute.jobs import Job, Outcome
 from clusternet_ray.study.compute.resources import Allocation
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.record.trial import State, Trial
-from clusternet_ray.study.search.proposer import PRUNE_AFTER, Proposer
+from clusternet_ray.study.folder import State, Study, Trial
+from clusternet_ray.study.search import PRUNE_AFTER, Proposer
 from clusternet_ray.training.recipe import Recipe
 
 ATTEMPTS = 3  # for a job whose worker dies

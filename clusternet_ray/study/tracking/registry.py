@@ -6,8 +6,8 @@ from pathlib import Path
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.errors import Unfinished
-from clusternet_ray.study.chatter import chatter_to_log
-from clusternet_ray.study.record.trial import Trial
+from clusternet_ray.study.folder import Trial
+from clusternet_ray.study.logs import library_output_to_log
 from clusternet_ray.study.tracking.runs import Runs
 from clusternet_ray.study.tracking.stores import Store
 
@@ -35,7 +35,7 @@ PREDICTION_LIBRARIES = (
 
 def register_model(store: Store, trial: Trial, classifier: Classifier, name: str) -> str:
     """Returns the new version's `models:/` URI."""
-    with chatter_to_log(store.folder), store.environment(), tempfile.TemporaryDirectory() as scratch:
+    with library_output_to_log(store.folder), store.environment(), tempfile.TemporaryDirectory() as scratch:
         import mlflow
 
         # Saved afresh, since the exported folder may also hold files of the user's.

@@ -1,15 +1,79 @@
-"""One MLflow run for each trial that has ended."""
+"""One MLflow run for each trial that has ended, delivered in the background."""
 
+import json
+import logging
+import re
+import threading
+import time
 from collections.abc import Mapping, Sequence
+from importlib import import_module
+from statistics import pstdev
 from typing import TYPE_CHECKING, Any
 
-from clusternet_ray.study.record.lock import is_running
-from clusternet_ray.study.record.study import SUMMARY
-from clusternet_ray.study.record.trial import Trial, varied_settings
-from clusternet_ray.study.results.verdict import verdict
-from clusternet_ray.study.tracking.contents import run_files, run_metrics, run_tags
-from clusternet_ray.study.tracking.stores import Store
-from clusternet_ray.study.tracking.view import VIEW_TAG, table_view
+import numpy as np
+
+from clusternet_ray.messages import Progress
+from clusternet_ray.stats.scores import METRICS, confusion_matrix, mean_of_known
+from clusternet_ray.storage import table_text
+from clusternet_ray.study.folder import SPLITS, SUMMARY, Study, Trial, is_running, varied_settings
+from clusternet_ray.study.spaces import space_text
+from clusternet_ray.study.summary import verdict
+from clusternet_ray.study.tracking.stores import VIEW_TAG, Store, table_view
+
+CURVE_POINTS = 200
+
+RETRY_SECONDS = 3.0
+
+
+def run_metrics(study: Study, trial: Trial) -> list[tuple[str, float, int]]:
+    """Name, value and step. Only a complete trial has the means that the table is sorted by."""
+    found: list[tuple[str, float | None, int]] = []
+    for split in SPLITS:
+        for metric in (*METRICS, "loss"):
+            values = {fold["fold"]: fold[split][metric] for fold in trial.folds if fold[split][metric] is not None}
+            found += [(f"per_fold/{split}_{metric}_{fold}", value, 0) for fold, value in values.items()]
+            if trial.state == "complete" and values:
+                found.append((f"{split}_{metric}", trial.mean(split, metric), 0))
+                found.append((f"spread/{split}_{metric}", pstdev(values.values()), 0))
+        for label, name in enumerate(study.classes if trial.state == "complete" else ()):
+            # MLflow refuses names like CD4+, and the number keeps CD4+ and CD4* apart.
+            key = f"{label}_{re.sub(r'[^A-Za-z0-9-]', '_', name)[:50]}"
+            for kind in ("auroc", "recall"):
+                value = mean_of_known([fold[split][f"class_{kind}"][label] for fold in trial.folds])
+                found.append((f"per_class/{split}_{kind}_{key}", value, 0))
+    if trial.state == "complete":
+        curves = np.mean([trial.outputs(fold)["curve"] for fold in range(study.folds)], axis=0)
+        for epoch, training, validation in curves[::-1][:: -(-len(curves) // CURVE_POINTS)].tolist():
+            found += [("curve/train_loss", training, round(epoch)), ("curve/val_loss", validation, round(epoch))]
+        found.append(("samples_without_clusters", sum(fold["without_clusters"] for fold in trial.folds), 0))
+    found.append(("seconds", sum(fold["seconds"] for fold in trial.folds), 0))
+    return [(name, value, step) for name, value, step in found if value is not None and np.isfinite(value)]
+
+
+def run_tags(study: Study, trial: Trial) -> dict[str, str]:
+    tags = {
+        "state": trial.state,
+        "error": trial.error[:2000],
+        "data": "simulated" if study.simulated else "measured",
+        "data_fingerprint": study.fingerprint,
+        "classes": json.dumps(study.classes, ensure_ascii=False)[:5000],
+    }
+    for fold in trial.folds[:1]:
+        tags |= {"device": fold["device"]} | {f"version/{name}": number for name, number in fold["versions"].items()}
+    return tags
+
+
+def run_files(study: Study, trial: Trial) -> dict[str, str]:
+    """Artifacts by file name. They hold no sample names, since a tracking server may be shared."""
+    files = {"space.yaml": space_text(trial.values, f"The settings of trial {trial.number}.")}
+    if trial.state == "complete":
+        labels = study.samples.labels
+        folds = ((trial.outputs(n)["test"], labels[study.samples.fold(n).test]) for n in range(study.folds))
+        matrix = np.sum([confusion_matrix(*fold) for fold in folds], axis=0).tolist()
+        header = ["true class", *(f"as {name}" for name in study.classes), "unclassified"]
+        files["test_confusion.csv"] = table_text(header, ([n, *r] for n, r in zip(study.classes, matrix, strict=True)))
+    return files
+
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -91,3 +155,82 @@ def _status(trial: Trial) -> int:
 
 def _mirrored(run: "Run") -> str:
     return f"{run.info.status} {run.info.end_time}"
+
+
+class Tracker:
+    """Training waits neither for MLflow nor for a server that is down."""
+
+    def __init__(self, store: Store, varied: Sequence[str], progress: Progress) -> None:
+        self.store, self.varied, self.progress = store, varied, progress
+        self.error = ""
+        self._waiting: list[Trial | Mapping[str, Any]] = []
+        self._wake, self._give_up_at = threading.Event(), float("inf")
+        self._abandoned = threading.Event()
+        self._thread = threading.Thread(target=self._deliver, daemon=True)
+
+    def submit(self, item: Trial | Mapping[str, Any]) -> None:
+        """A trial that has ended, or the study's summary."""
+        self._waiting.append(item)
+        self.start()
+
+    def start(self) -> None:
+        if self._thread.ident is None:
+            # Not in the thread: scikit-learn and Ray would find the pandas and polars that it loads half imported.
+            import_module("mlflow")
+            self._thread.start()
+        self._wake.set()
+
+    def close(self, patience: float, hard: bool = False) -> bool:
+        """Wait for the deliveries, and say whether all have arrived.
+
+        Args:
+            patience: Seconds to wait while they are failing.
+            hard: Stop after those seconds even if they are only slow.
+        """
+        self._give_up_at = time.monotonic() + patience
+        self.start()
+        self._thread.join(patience if hard else None)
+        self.abandon()
+        if self._waiting and not self.error:
+            self.error = "the time was up."
+        return not self._waiting
+
+    def abandon(self) -> None:
+        """Finish the run that is being written, so that none is left RUNNING."""
+        if self._abandoned.is_set():
+            return
+        self._abandoned.set()
+        self._give_up_at = 0.0
+        if self._thread.is_alive():
+            self._wake.set()
+            self._thread.join(RETRY_SECONDS)
+
+    def _deliver(self) -> None:
+        runs = None
+        while (self._waiting or self._give_up_at == float("inf")) and not self._abandoned.is_set():
+            self._wake.clear()
+            try:
+                runs = runs or Runs(self.store)
+                while self._waiting and not self._abandoned.is_set():
+                    item = self._waiting[0]
+                    runs.log(item, self.varied) if isinstance(item, Trial) else runs.describe(item)
+                    self._waiting.pop(0)
+            except Exception as error:
+                runs = None  # a request may have got through although its answer did not
+                if not self.error:
+                    self.progress.say(
+                        "MLflow cannot be written to at the moment. Training goes on; the runs will follow."
+                    )
+                self.error = self.store.hide_login(" ".join(str(error).split()))[:300]
+                logging.getLogger(__name__).warning(self.error)
+                if re.search("error code 40[13]|UNAUTHENTICATED|PERMISSION_DENIED", self.error):
+                    self.error = (
+                        "the server refused the login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+                    )
+                    return
+                if time.monotonic() > self._give_up_at:
+                    return
+                self._abandoned.wait(RETRY_SECONDS)
+            else:
+                if self._give_up_at == float("inf"):
+                    self._wake.wait()

@@ -14,7 +14,7 @@ from mlflow.server.fastapi_app import create_fastapi_app
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from clusternet_ray.study.tracking.view import PORT_VARIABLE, TOKEN_VARIABLE
+from clusternet_ray.study.tracking.stores import PORT_VARIABLE, TOKEN_VARIABLE
 
 PANEL_WAS_SHOWN = '<script>localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true")</script>'
 TOKEN = os.environ[TOKEN_VARIABLE]

@@ -1,8 +1,17 @@
-"""Where a study's MLflow runs live: SQLite in its folder, or a tracking server."""
+"""Where a study's MLflow runs live: SQLite in its folder, or a tracking server.
 
+MLflow reads and writes wherever its database says. After a move that is the old folder, and in a colleague's study it
+could be any server.
+"""
+
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,11 +22,117 @@ from urllib.parse import quote, unquote, urlsplit
 from filelock import FileLock
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.progress import Progress
-from clusternet_ray.study.record.lock import cut_outward_links, is_writable
-from clusternet_ray.study.record.study import Study
-from clusternet_ray.study.tracking.database import ARTIFACTS, DATABASE, copy_database, prepare_database
-from clusternet_ray.study.tracking.view import VIEW_TAG, table_view
+from clusternet_ray.messages import Progress
+from clusternet_ray.stats.scores import METRICS
+from clusternet_ray.storage import replacing
+from clusternet_ray.study.folder import SPLITS, Study, cut_outward_links, is_writable
+
+DATABASE, ARTIFACTS = "mlflow.db", "artifacts"
+# Rows in these tables make MLflow call other servers, run stored code or read other folders. We write none.
+OUTWARD_TABLES = ("webhooks", "endpoints", "secrets", "scorers", "jobs", "trace_info", "trace_tags")
+MLFLOWS_TRIGGER = "prevent_secrets_aad_mutation"
+# Table, column, and what the column must hold, in SQL.
+LOCATIONS = (
+    ("workspaces", "default_artifact_root", "NULL"),
+    ("experiments", "artifact_location", ":artifacts"),
+    ("runs", "artifact_uri", "relocated('/' || run_uuid || '/artifacts')"),
+    ("logged_models", "artifact_location", "relocated(artifact_location)"),
+    ("model_versions", "storage_location", "relocated(storage_location)"),
+    ("model_versions", "source", "relocated(source)"),
+)
+_STEPS = r"(?:/\w[\w.-]*)*"  # a path that cannot climb out of its folder
+_ARTIFACT = re.compile(rf"(?:/models/m-|/)[0-9a-f]{{32}}/artifacts{_STEPS}\Z")
+_WITHIN_DATABASE = re.compile(rf"(?:runs|models):{_STEPS}")
+_BROKEN = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+
+VIEW = "trials"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+# `ui` hands these to its server in the environment, which other users cannot read as they can a command line.
+TOKEN_VARIABLE, PORT_VARIABLE = "CLUSTERNET_UI_TOKEN", "CLUSTERNET_UI_PORT"
+
+
+def prepare_database(folder: Path) -> None:
+    path = folder / DATABASE
+    if path.exists() and not _mend(path):  # the trials hold all that is needed to fill a new one
+        path.rename(path.with_name(f"mlflow-damaged-{time.time():.0f}.db"))
+    if not path.exists():
+        _create(path)
+        _mend(path)
+
+
+def copy_database(study: Path, folder: Path) -> None:
+    """Copy the database and the artifacts, as far as they can be read, without links and without permissions."""
+    files = [study / DATABASE]
+    if not (study / ARTIFACTS).is_symlink():
+        files += [Path(parent, name) for parent, _, names in os.walk(study / ARTIFACTS) for name in names]
+    for file in files:
+        if file.is_file() and not file.is_symlink():
+            copy = folder / file.relative_to(study)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(PermissionError):
+                shutil.copyfile(file, copy)
+
+
+def _create(path: Path) -> None:
+    import sqlalchemy
+    from mlflow.store.db.utils import _initialize_tables
+
+    # Migrating in memory spares hundreds of disk flushes, and an interruption cannot leave half a schema.
+    with closing(sqlite3.connect(":memory:")) as memory, replacing(path) as partial:
+        engine = sqlalchemy.create_engine("sqlite://", creator=lambda: memory, poolclass=sqlalchemy.StaticPool)
+        _initialize_tables(engine)
+        partial.write_bytes(memory.serialize())
+
+
+def _mend(path: Path) -> bool:
+    """Point every location at the artifacts beside the database, and say whether it can now be used."""
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database, database:
+            return _is_intact(database) and _point_at(database, (path.parent / ARTIFACTS).as_uri())
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF not in _BROKEN:  # the low byte holds the kind of error
+            raise
+        return False
+
+
+def _is_intact(database: sqlite3.Connection) -> bool:
+    """A view or trigger could put a foreign location back after we have replaced it."""
+    query = "SELECT name FROM sqlite_master WHERE type IN ('view', 'trigger') AND (name, tbl_name) != (?, 'secrets')"
+    added = database.execute(query, [MLFLOWS_TRIGGER]).fetchall()
+    return not added and database.execute("PRAGMA quick_check").fetchone() == ("ok",)
+
+
+def _point_at(database: sqlite3.Connection, artifacts: str) -> bool:
+    def relocated(location: str | None) -> str | None:
+        if location is None or _WITHIN_DATABASE.fullmatch(str(location)):
+            return location
+        artifact = _ARTIFACT.search(str(location))
+        return artifacts + (artifact[0] if artifact else "/missing")
+
+    database.create_function("relocated", 1, relocated)
+    for table in OUTWARD_TABLES:
+        if database.execute(f"SELECT 1 FROM {table}").fetchone():
+            database.execute(f"DELETE FROM {table}")
+    for table, column, right in LOCATIONS:
+        wrong, values = f"WHERE {column} IS NOT {right}", {"artifacts": artifacts}
+        database.execute(f"UPDATE OR ABORT {table} SET {column} = {right} {wrong}", values)
+        if database.execute(f"SELECT 1 FROM {table} {wrong}", values).fetchone():
+            return False
+    return True
+
+
+def runs_page(server: str, experiment: str, token: str | None = None) -> str:
+    """Left to itself, the UI opens on its view for language models, and its table shows no scores."""
+    query = f"?token={token}" if token else ""
+    return f"{server}/{query}#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
+
+
+def table_view(settings: Sequence[str]) -> str:
+    """The UI's saved view: the scores and these settings, best by validation first."""
+    columns = [f"metrics.`{split}_{metric}`" for split in SPLITS for metric in METRICS]
+    columns += [f"params.`{name}`" for name in settings]
+    return json.dumps({"selectedColumns": columns, "orderByKey": columns[0], "orderByAsc": False})
+
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

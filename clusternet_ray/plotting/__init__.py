@@ -1,1 +1,0 @@
-"""Figures: build them inside `style.styled()`, and finish them with `saving`."""

@@ -1,1 +1,0 @@
-"""Classifying new files with an exported model."""

@@ -1,0 +1,241 @@
+"""Manifests: tables that list files with their label, group and split."""
+
+import csv
+import json
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.messages import listed
+from clusternet_ray.readers.columns import column_named, has_coordinates, parse_header
+from clusternet_ray.readers.delimited import Header, Text, open_text, split_cells
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.samples import Source
+from clusternet_ray.storage import inert, local_path
+
+_INDIVIDUALS = ("patient", "participant", "subject", "donor", "case", "animal", "mouse")
+# Largest first, since a patient's slides must stay together too.
+GROUP_UNITS = ("group", *_INDIVIDUALS, "biopsy", "specimen", "slide", "coverslip", "field", "fov")
+_FEWEST_GROUPS = 3  # per class; fewer could not be split into folds anyway
+_INDIVIDUAL = re.compile(rf"{'|'.join(_INDIVIDUALS)}|mice|rat|individual|person|volunteer|pat|pt|pid|subj|mrn")
+_CODE = re.compile(r"(?P<prefix>[^\W\d_]+)[ _#-]*\d[\w-]*")  # like P07 or AB-1234
+# Words for what many unrelated samples share.
+_NOT_AN_INDIVIDUAL = re.compile(
+    "age|sex|gender|weight|stage|grade|status|type|site|cohort|score|dose|treatment|drug|condition|well|plate|passage"
+    "|position|pos|cell|roi|region|tile|image|img|day|date|week|time|timepoint|t|batch|run|rep|replicate|round|channel"
+    "|ch|dye|marker|protein|antibody|laser|microscope|scope|operator|version|v|fold|lot|buffer|alexa|af|cy|cf|atto|cd"
+)
+
+
+def spellings_of(units: Sequence[str]) -> tuple[str, ...]:
+    return tuple(unit + suffix for unit in units for suffix in ("", "s", "id", "no", "nr", "number", "name", "code"))
+
+
+def grouping_doubt(names: Sequence[str], rows: Sequence[Sequence[str]], places: Mapping[str, int]) -> str | None:
+    """`places` are those of the columns in use."""
+
+    def column(place: int | None) -> list[str]:
+        return [row[place] if place is not None and place < len(row) else "" for row in rows]
+
+    labels = column(places.get("label"))
+    for place in sorted(set(range(len(names))) - set(places.values())):
+        name, values = names[place], column(place)
+        if "group" not in places:
+            if _looks_like_patients(values, labels) or _is_named_like_patients(name, values):
+                return (
+                    f"The manifest's column {name!r} looks like patients or slides, but is not used. "
+                    "Name it 'group', or pass --independent if the samples really are."
+                )
+        elif parse_header(name)[0] in spellings_of(_INDIVIDUALS) and len(set(values)) > max(len(set(labels)), 2):
+            # With fewer values it is something like case or control.
+            used, groups = names[places["group"]], column(places["group"])
+            if not _decides(values, groups):
+                return (
+                    f"The manifest's column {used!r} gives the groups, which would divide a {name!r} between training "
+                    f"and testing. Rename {used!r}, or pass --independent if that is meant."
+                )
+    return None
+
+
+def _looks_like_patients(values: Sequence[str], labels: Sequence[str]) -> bool:
+    """Several values in each class, each shared by samples of that class alone."""
+    return _is_shared(values, _FEWEST_GROUPS * len(set(labels))) and _decides(values, labels)
+
+
+def _is_named_like_patients(name: str, values: Sequence[str]) -> bool:
+    """A patient can have samples of several classes. Then only the header or the look of the values tells."""
+    words = re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    codes = [_CODE.fullmatch(value.casefold()) for value in set(values) if value]
+    prefixes = {code["prefix"] for code in codes if code} if all(codes) else set()
+    if any(map(_NOT_AN_INDIVIDUAL.fullmatch, words)) or (prefixes and all(map(_NOT_AN_INDIVIDUAL.fullmatch, prefixes))):
+        return False
+    if prefixes == {"p"} or any(map(_INDIVIDUAL.fullmatch, [*words, *prefixes])):
+        return _is_shared(values, _FEWEST_GROUPS)
+    return bool(prefixes) and _is_shared(values, 2 * _FEWEST_GROUPS)
+
+
+def _is_shared(values: Sequence[str], fewest: int) -> bool:
+    """Whether nearly all rows have a value, and there are at least `fewest` values that rows tend to share."""
+    filled = list(filter(None, values))
+    return len(filled) >= 0.9 * len(values) and fewest <= len(set(filled)) <= 0.8 * len(filled)
+
+
+def _decides(first: Sequence[str], second: Sequence[str]) -> bool:
+    pairs = {(a, b) for a, b in zip(first, second, strict=True) if a}
+    return len(pairs) == len({a for a, _ in pairs})
+
+
+_COLUMNS = {
+    "file": ("file", "files", "filename", "filepath", "path"),
+    "label": ("label", "labels", "class"),
+    "group": spellings_of(GROUP_UNITS),
+    "split": ("split", "splits"),
+    "as_written": ("as_written",),  # JSON from `write_samples`, for what the other cells cannot hold exactly
+}
+_NOT_RESERVED = ("", "train", "training", "val", "validation", "cv")
+
+
+def manifest_header(text: Text) -> Header | None:
+    """None for any other table, such as localizations that name their file in a column."""
+    if text.first_numbers() is not None:
+        return None
+    header = text.find_header(lambda names: "file" in _places(names))
+    return header if header and header.separator != " " and not has_coordinates(header.names, ReadOptions()) else None
+
+
+def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
+    """The listed files, still without names, and the problems."""
+    with open_text(path, sample_bytes=path.stat().st_size) as text:  # the only accent can be in the last row
+        header = manifest_header(text)
+        if header is None:
+            found = listed(text.likely_header().names)
+            raise InputError(f"has no column 'file'. Its columns are {found}. Name them 'file' and 'label'.")
+        rows = list(_rows(text, header))
+
+    places, locator = _places(header.names), _Locator(path.parent)
+    doubt = grouping_doubt(header.names, [cells for _, cells in rows], places)
+    sources, problems, lines = [], [], dict[Path, int]()
+    for line, cells in rows:
+        row = {column: _as_typed(cells[place]) if place < len(cells) else "" for column, place in places.items()}
+        file, split = locator.find(row["file"]), row.get("split", "").casefold()
+        if any(cells[len(header.names) :]):
+            problem = f"has more values than there are columns. Put quotes around names with {header.separator!r}."
+        elif not row["file"]:
+            problem = "names no file. Fill it in, or remove the row."
+        elif file is None and (refusal := _refusal_of_url(row["file"])):
+            problem = refusal
+        elif file is None:
+            problem = f"lists {row['file']!r}, which is not a file. Paths are relative to {path.parent}."
+        elif file in lines:
+            problem = f"lists {row['file']!r} again, after line {lines[file]}. Remove one of the two."
+        elif split not in ("reserved", *_NOT_RESERVED):
+            problem = f"has the split {row['split']!r}. Write 'reserved' for the final test set, or leave it empty."
+        else:
+            lines[file] = line
+            exact = json.loads(row.get("as_written") or "{}")
+            label, group = row.get("label") or exact.get("label"), row.get("group") or exact.get("group")
+            own_doubt = doubt or (exact.get("doubt") if group == exact.get("doubted_group") else None)
+            sources.append(Source(file, exact.get("name", ""), label, group, split == "reserved", doubt=own_doubt))
+            continue
+        problems.append(f"{path}, line {line}, {problem}")
+
+    if not rows:
+        problems.append(f"{path} lists no files. Add a row for each.")
+    if "as_written" in places:  # nobody typed it, so it has no slips
+        return sources, problems
+
+    # These would divide a patient, so they also stay with the samples that `read_dataset` hands on.
+    slips: dict[str | None, str] = {}
+    ungrouped = [lines[source.path] for source in sources if source.group is None]
+    if 0 < len(ungrouped) < len(sources):
+        more = f" and {len(ungrouped) - 1:,} more" if len(ungrouped) > 1 else ""
+        slips[None] = f"{path} gives no group on line {ungrouped[0]}{more}. Give every file a group, or none."
+        problems.append(slips[None])
+    for column in ("label", "group"):
+        for spellings in _look_alikes([getattr(source, column) for source in sources], column == "group"):
+            problems.append(
+                f"{path} has the {column}s {listed(spellings)}, which look like one name. "
+                "Spell them alike, or give them distinct names."
+            )
+            if column == "group":
+                slips |= dict.fromkeys(spellings[1:], problems[-1])
+    return [source._replace(doubt=source.doubt or slips.get(source.group)) for source in sources], problems
+
+
+def _refusal_of_url(written: str) -> str | None:
+    try:
+        local_path(written, "has a file that")
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _places(names: tuple[str, ...]) -> dict[str, int]:
+    found = {
+        column: next(filter(None, (column_named(spelling, names) for spelling in spellings)), None)
+        for column, spellings in _COLUMNS.items()
+    }
+    return {column: names.index(name) for column, name in found.items() if name}
+
+
+def _rows(text: Text, header: Header) -> Iterator[tuple[int, Sequence[str]]]:
+    lines = chain(text.head[header.first_row :], text.rest)
+    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
+    for row in rows:
+        cells = tuple(cell.strip() for cell in row)
+        if len(cells) == 1 < len(header.names):  # saved as one quoted field
+            cells = split_cells(cells[0], header.separator)
+        is_comment = cells and cells[0].startswith("# ") and not any(cells[1:])
+        if any(cells) and not is_comment and cells != header.names:
+            yield header.first_row + rows.line_num, cells
+
+
+def _as_typed(cell: str) -> str:
+    """Without the apostrophe that keeps our own tables' text from running as a formula."""
+    return unicodedata.normalize("NFC", cell[1:] if cell[1:] and inert(cell[1:]) == cell else cell)
+
+
+def _look_alikes(names: Sequence[str | None], pads_numbers: bool) -> list[list[str]]:
+    """Names that differ only in case, spacing, accents or, if `pads_numbers`, the zeros in P01."""
+    spellings = defaultdict(list)
+    for name in filter(None, dict.fromkeys(names)):
+        bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold().rstrip(".")
+        spellings[" ".join((re.sub(r"(?<=[^\d.])0+(?=\d)", "", bare) if pads_numbers else bare).split())].append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+class _Locator:
+    """Finds a path as Windows and macOS would: with either slash, in any letter case."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._entries = cache(_entries_by_folded_name)
+
+    def find(self, written: str) -> Path | None:
+        path = Path(os.path.normpath(self._folder / written.replace("\\", "/")))
+        if path.is_file():
+            return path
+        found = Path(path.anchor)
+        for part in path.parts[1:]:
+            matches = [part] if (found / part).exists() else self._entries(found).get(_folded(part), [])
+            if len(matches) != 1:
+                return None
+            found /= matches[0]
+        return found if found.is_file() else None
+
+
+def _entries_by_folded_name(folder: Path) -> dict[str, list[str]]:
+    entries = defaultdict(list)
+    for entry in folder.iterdir() if folder.is_dir() else ():
+        entries[_folded(entry.name)].append(entry.name)
+    return entries
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

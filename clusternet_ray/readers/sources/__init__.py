@@ -1,1 +1,0 @@
-"""Which files DATA stands for, and their labels and groups."""

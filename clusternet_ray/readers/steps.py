@@ -1,0 +1,345 @@
+"""From a table to samples: units, channels, filters and cutting. Every row that is left out is counted."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.messages import listed
+from clusternet_ray.readers.columns import LENGTHS, NM_PER_UNIT, Flag, Range, is_variance, parse_header, select
+from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
+from clusternet_ray.readers.repeats import repeated_rows
+from clusternet_ray.readers.table import Categories, Table, category_name, natural_order
+
+MAX_CHANNELS = 64
+
+_AXIS_OF_LENGTH = {"y": 1, "z": 2, "precision_z": 2}
+
+MAX_SAMPLES_PER_FILE = 100_000
+
+Piece = tuple[str, np.ndarray | slice]  # what to add to the file's name, and the rows
+
+
+class Units:
+    """The unit that a table's samples get, which follows from its x column, and each column's factor to it."""
+
+    def __init__(self, table: Table, x: str, options: ReadOptions) -> None:
+        self._table, self._options = table, options
+        self._pixel = table.pixel_size or ((options.pixel_size,) * 2 if options.pixel_size else None)
+        self._of_x = self._stated(x, axis=0)
+        self.unit = "nm" if self._nm_per(self._of_x, axis=0) else self._of_x
+        self.notes: list[str] = []
+
+        if self._of_x is None and options.pixel_size:
+            raise InputError(
+                "gives no unit, so it is not known whether --pixel-size applies. "
+                "Add --unit px if it is in pixels, or else --unit nm or --unit um."
+            )
+        if self.unit == "px" and table.missing_side_file:
+            lack = f"is in camera pixels, and {table.missing_side_file}"
+            if options.unit != "px":
+                raise InputError(f"{lack}. Restore it, give --pixel-size, or stay in pixels with --unit px.")
+            self.notes.append(lack)
+        if options.pixel_size and self._pixel and not math.isclose(options.pixel_size, self._pixel[0]):
+            self.notes.append(f"gives its own pixel size, {self._pixel[0]:g} nm, which is used instead of --pixel-size")
+        if options.unit and options.unit != self._of_x:
+            self.notes.append(f"states its own unit ({self._of_x}, read as {self.unit}), so --unit does not apply")
+
+    def factor(self, header: str, axis: int) -> float:
+        """From a column of lengths along this axis to the samples' unit."""
+        unit = self._stated(header, axis)
+        if self.unit == "nm" and (factor := self._nm_per(unit, axis)):
+            return factor
+        if unit == self.unit:
+            return 1.0
+        if unit and self.unit:
+            advice = "Give --pixel-size"
+        elif self.unit is None:
+            advice = "Give --unit"
+        else:
+            advice = "Give --z-unit" if axis == 2 else "Add the unit to that header, like [nm]"
+        raise InputError(
+            f"has x in {self._of_x or 'no stated unit'} and {header!r} in {unit or 'no stated unit'}. "
+            f"{advice}{', or drop z with --flatten' if axis == 2 else ''}."
+        )
+
+    def idle_options(self, z: str | None) -> dict[str, str]:
+        """The options about units that neither apply to this table nor agree with it, and why."""
+        options, idle = self._options, {}
+        if options.unit not in (None, self._of_x, self.unit):
+            idle["unit"] = f"states that it is in {self._of_x}"
+        if options.z_unit and z is None:
+            idle["z_unit"] = "is read without z"
+        elif options.z_unit and z and options.z_unit not in (self._stated(z, axis=2), self.unit):
+            idle["z_unit"] = f"states that its z is in {self._stated(z, axis=2)}"
+        if options.pixel_size and self._pixel:
+            units = {self._of_x, z and self._stated(z, axis=2), *(parse_header(h)[1] for h in self._table.headers)}
+            if not math.isclose(options.pixel_size, self._pixel[0], rel_tol=1e-6):
+                idle["pixel_size"] = f"gives its own pixel size, {self._pixel[0]:g} nm"
+            elif "px" not in units and not self._table.pixel_size:
+                idle["pixel_size"] = f"is in {self._of_x}, not in pixels"
+        return idle
+
+    def _stated(self, header: str, axis: int) -> str | None:
+        dialect, options = self._table.dialect, self._options
+        if own := parse_header(header)[1]:
+            return own
+        if axis < 2:
+            return dialect.unit or options.unit
+        # Programs that give x and y in pixels mostly give z in nm, but not all do.
+        lateral = dialect.unit or options.unit
+        return dialect.z_unit or options.z_unit or (lateral if lateral != "px" else None)
+
+    def _nm_per(self, unit: str | None, axis: int) -> float | None:
+        if unit == "px":
+            return self._pixel[axis % len(self._pixel)] if self._pixel else None
+        return NM_PER_UNIT.get(unit or "")
+
+
+class Choice(NamedTuple):
+    names: tuple[str, ...]  # empty unless several channels are used together
+    codes: np.ndarray  # (rows,): an index into names, 0 if there are none, and -1 for a row that is left out
+    notes: list[str]
+
+
+def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, str], options: ReadOptions) -> Choice:
+    """Channels answer to their number and, where the file has `labels`, to their name."""
+    wanted = options.channels
+    if len(column.names) == 1 and not wanted:
+        return unnamed_channel(len(kept), options)
+    occurring = np.flatnonzero(np.bincount(column.codes[kept])).tolist()
+    present = {code: labels.get(name, name) for code in occurring if (name := column.names[code])}
+    if len(present) > MAX_CHANNELS:
+        raise InputError(f"has {len(present):,} different channels. Name the right column with --channel-column.")
+    if not present:
+        return unnamed_channel(len(kept), options)
+    if len(present) > 1 and not wanted:
+        raise InputError(advice_to_choose(list(present.values())))
+
+    if wanted in ((), ALL_CHANNELS):
+        chosen, absent = present, []
+    else:
+        spelled = {category_name(name).casefold(): category_name(name) for name in wanted}
+        answers = ((code, name.casefold()) for code in present for name in (column.names[code], present[code]))
+        chosen = {code: spelled[name] for code, name in answers if name in spelled}
+        absent = [name for name in spelled.values() if name not in chosen.values()]
+    if absent and len(chosen) < len(present):
+        raise InputError(f"has no channel {listed(absent)}. Give --channel one of {listed(list(present.values()))}.")
+
+    names = sorted({*chosen.values(), *absent}, key=natural_order)
+    places = np.full(len(column.names), -1, dtype=np.int8)
+    places[list(chosen)] = [names.index(name) for name in chosen.values()]
+    notes = [f"has no localizations in channel {listed(absent)}"] if absent else []
+    return Choice(tuple(names) if len(names) > 1 else (), places[column.codes], notes)
+
+
+def declared_channels(column: Categories, options: ReadOptions) -> Choice:
+    """All of a Sample's channels in its own order, those without localizations too."""
+    if len(column.names) > 1 and not options.channels:
+        raise InputError(advice_to_choose(column.names))
+    return Choice(tuple(column.names), column.codes, [])
+
+
+def unnamed_channel(rows: int, options: ReadOptions) -> Choice:
+    wanted = options.channels
+    if len(wanted) > 1:
+        raise InputError(f"has no channels, so {listed(wanted)} cannot be told apart. Give --channel-column.")
+    if wanted not in ((), ALL_CHANNELS) and options.insists_on("channels"):
+        raise InputError(
+            f"has no channels, so --channel {wanted[0]} cannot apply. "
+            "Leave that option out, or name the column that holds the channel with --channel-column."
+        )
+    notes = [] if wanted in ((), ALL_CHANNELS) else [f"has no channels, so all of it is taken for {listed(wanted)}"]
+    return Choice((), np.zeros(rows, dtype=np.int8), notes)
+
+
+def advice_to_choose(names: list[str]) -> str:
+    return f"has the channels {listed(names)}. Choose one with --channel, or use them together with --channel all."
+
+
+@dataclass
+class Cloud:
+    """All that is kept of one file."""
+
+    points: np.ndarray
+    unit: str | None
+    file_scale: tuple[float, ...]
+    channels: np.ndarray
+    channel_names: tuple[str, ...]
+    parts: Categories | None  # the sample that each localization belongs to
+    notes: list[str]
+
+
+class _Sieve:
+    def __init__(self, rows: int, notes: list[str]) -> None:
+        self.kept = np.ones(rows, dtype=bool)
+        self.notes = notes
+
+    def keep(self, passing: np.ndarray, others: str) -> None:
+        if np.count_nonzero(passing) == len(passing):  # quicker than all() on the many small files
+            return
+        if lost := np.count_nonzero(self.kept & ~passing):
+            self.notes.append(f"left out {lost:,} of {len(self.kept):,} rows {others}")
+        self.kept &= passing
+
+
+def read_cloud(table: Table, options: ReadOptions) -> Cloud:
+    chosen = select(table.headers, table.dialect, options)
+    units = Units(table, chosen.axes[0], options)
+    if options.merge_blinks and units.unit != "nm":
+        raise InputError("is not known in nm, which --merge-blinks needs. Give --unit, and --pixel-size for pixels.")
+    split = chosen.split or table.sample_column
+    numbers, names = table.load(chosen.numbers, list(dict.fromkeys(filter(None, (*chosen.names, split)))))
+    rows = len(numbers[chosen.axes[0]])
+    sieve = _Sieve(rows, [*table.notes, *chosen.notes, *units.notes])
+
+    if not table.history or table.history.localizations != rows:
+        repeated = repeated_rows(table, {header: numbers[header] for header in chosen.axes})
+        if repeated is not None:
+            sieve.keep(~repeated, "that repeat earlier rows, as when an export is appended to itself")
+    if chosen.valid:
+        sieve.keep(numbers[chosen.valid] == 1, "that are not marked valid")
+    for header, flag in chosen.flags:
+        _drop_flagged(sieve, header, names[header], flag)
+    axes = chosen.axes
+    if len(axes) == 3 and not table.history and not _varies(numbers[axes[2]][sieve.kept]):
+        axes = axes[:2]
+    scale = [units.factor(header, axis) for axis, header in enumerate(axes)]
+    sieve.keep(reduce(np.logical_and, (np.isfinite(numbers[h]) for h in axes)), "without finite coordinates")
+
+    channels_are_samples = split == chosen.channel and options.channels in ((), ALL_CHANNELS)
+    if not chosen.channel or channels_are_samples:
+        choice = unnamed_channel(rows, options)
+    elif table.channel_names and chosen.channel == "channel" and options.channels in ((), ALL_CHANNELS):
+        choice = declared_channels(names[chosen.channel], options)
+    else:
+        choice = choose_channels(names[chosen.channel], sieve.kept, table.channel_labels, options)
+    sieve.notes += choice.notes
+    sieve.keep(choice.codes >= 0, "that are not in the channels used")
+    for rule in chosen.ranges:
+        sieve.keep(_within(rule, numbers, units), f"outside --filter {rule.text!r}")
+    parts = names[split] if split else None
+    if parts:
+        sieve.keep(_other_than("", parts), f"without a value for {split!r}")
+        if options.background is not None:
+            sieve.keep(_other_than(options.background, parts), "of background")
+    if chosen.frame:
+        sieve.keep(np.isfinite(numbers[chosen.frame]), "without a frame number")
+
+    if chosen.acquisition:
+        kinds = _kinds(choice.codes, parts)
+        _refuse_pooling(chosen.acquisition, numbers[chosen.acquisition][sieve.kept], kinds[sieve.kept])
+
+    points = np.empty((np.count_nonzero(sieve.kept), len(axes)))
+    kept: np.ndarray | slice = slice(None) if len(points) == rows else sieve.kept
+    for axis, header in enumerate(axes):
+        np.multiply(numbers[header][kept], scale[axis], out=points[:, axis], dtype=np.float64)
+    if parts and (emptied := _emptied(parts, sieve.kept, options.background)):
+        sieve.notes.append(f"has no localizations left for {split!r} {listed(emptied, 10)}")
+    parts = parts and Categories(parts.names, parts.codes[kept])
+    file_scale = tuple(earlier * now for earlier, now in zip(table.file_scale, (*scale, 1.0), strict=False))
+    cloud = Cloud(points, units.unit, file_scale, choice.codes[kept], choice.names, parts, sieve.notes)
+    if chosen.frame and len(points):
+        _merge_blinks(cloud, numbers[chosen.frame][kept].astype(np.float64))
+    return cloud
+
+
+def _drop_flagged(sieve: _Sieve, header: str, column: Categories, flag: Flag) -> None:
+    if flag.accepted is None or all(name.casefold() in flag.rejected + flag.accepted for name in column.names):
+        for name in column.names:
+            if name.casefold() in flag.rejected:
+                sieve.keep(_other_than(name, column), f"that are marked as rejected, with {name!r} under {header!r}")
+
+
+def _kinds(channels: np.ndarray, parts: Categories | None) -> np.ndarray:
+    """One number for each pair of a channel and a sample."""
+    return channels + (parts.codes * (channels.max(initial=0) + 2.0) if parts else 0.0)
+
+
+def _refuse_pooling(column: str, acquisitions: np.ndarray, kinds: np.ndarray) -> None:
+    """A sample can have one acquisition for each channel. More could be different cells laid over each other."""
+    _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
+    if (acquisitions != acquisitions[first][kind]).any():
+        raise InputError(
+            f"joins several acquisitions. Make a sample of each with --split-by {column}, "
+            f"or name those that belong together, like --filter {column}=1..2."
+        )
+
+
+def _emptied(parts: Categories, kept: np.ndarray, background: str | None) -> list[str]:
+    before, after = (np.bincount(codes, minlength=len(parts.names)) for codes in (parts.codes, parts.codes[kept]))
+    no_samples = {category_name(name).casefold() for name in ("", background or "")}
+    lost = (parts.names[code] for code in np.flatnonzero((before > 0) & (after == 0)))
+    return [name for name in lost if name.casefold() not in no_samples]
+
+
+def _varies(z: np.ndarray) -> bool:
+    finite = z[np.isfinite(z)]
+    return bool(len(finite) and finite.min() < finite.max())
+
+
+def _other_than(name: str, column: Categories) -> np.ndarray:
+    unwanted = category_name(name).casefold()
+    return np.array([other.casefold() != unwanted for other in column.names], dtype=bool)[column.codes]
+
+
+def _within(rule: Range, numbers: dict[str, np.ndarray], units: Units) -> np.ndarray:
+    """Lengths named by the vocabulary are compared in the samples' unit, anything else as the file has it."""
+    quantity, passing = rule.filter.column.lower(), []
+    for place, header in enumerate(rule.headers):
+        values = numbers[header].astype(np.float64)
+        if quantity in LENGTHS:
+            values = np.sqrt(np.abs(values)) if is_variance(parse_header(header)[0]) else values
+            values *= units.factor(header, _AXIS_OF_LENGTH.get(quantity, place))
+        passing.append((rule.filter.low <= values) & (values <= rule.filter.high))
+    return np.logical_and.reduce(passing)
+
+
+def _merge_blinks(cloud: Cloud, frames: np.ndarray) -> None:
+    from clusternet_ray.readers.blinks import MAX_FRAMES_LONG, merge_blinks  # SciPy is slow to import
+
+    blinks = merge_blinks(cloud.points, frames, _kinds(cloud.channels, cloud.parts))
+    cloud.notes.append(
+        f"merged {len(frames) - blinks.too_long:,} rows into {len(blinks.rows):,} blinks, "
+        f"and left out {blinks.too_long:,} that lasted more than {MAX_FRAMES_LONG} frames"
+    )
+    cloud.points, cloud.channels = blinks.points, cloud.channels[blinks.rows]
+    cloud.parts = cloud.parts and Categories(cloud.parts.names, cloud.parts.codes[blinks.rows])
+
+
+def cut(cloud: Cloud, tile: float | None) -> list[Piece]:
+    pieces: list[Piece] = [("", slice(None))]
+    if cloud.parts:
+        _check_count(len(cloud.parts.names), "Give --split-by a column that numbers the cells or picks.")
+        pieces = [(f"#{cloud.parts.names[code]}", rows) for code, rows in _rows_by(cloud.parts.codes)]
+    if not tile or not len(cloud.points):
+        return pieces
+    advice = f"--tile {tile:g} is in {cloud.unit or 'the unit of the file'}; give a larger one."
+    tiles: list[Piece] = []
+    for suffix, part in pieces:
+        rows = np.arange(len(cloud.points))[part] if isinstance(part, slice) else part
+        lateral = cloud.points[part, :2]
+        # Counting from the data's own corner keeps a file whole that already is one tile.
+        column, row = np.floor((lateral - lateral.min(axis=0)) / tile).T
+        height = row.max() + 1
+        keys = column * height + row
+        _check_count(len(tiles) + len(np.unique(keys)), advice)
+        tiles += [(f"{suffix}#x{key // height:.0f}y{key % height:.0f}", rows[inside]) for key, inside in _rows_by(keys)]
+    return tiles
+
+
+def _rows_by(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def _check_count(samples: int, advice: str) -> None:
+    if samples > MAX_SAMPLES_PER_FILE:
+        raise InputError(
+            f"would give {samples:,} samples, and the limit is {MAX_SAMPLES_PER_FILE:,} per file. {advice}"
+        )

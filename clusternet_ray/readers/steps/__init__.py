@@ -1,1 +1,0 @@
-"""From a table to samples: units, filters, channels, blinks and cutting."""

@@ -1,0 +1,118 @@
+"""Samples as a folder that every command accepts as DATA, and that reads back as it was written."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.samples import Sample
+from clusternet_ray.storage import claim_folder, local_path, replacing, write_table
+
+MANIFEST = "manifest.csv"
+# Names each file before it is written, so that even an interrupted run can be cleared away later.
+LEDGER = ".clusternet-written"
+_FIT_FOR_A_FILE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_ .#+-]{0,100}[A-Za-z0-9_+-])?")
+
+
+def write_samples(samples: Iterable[Sample], out: Path | str) -> int:
+    """Write a parquet file per sample and a manifest, in place of any that it wrote before. Returns their number."""
+    out = local_path(out, "--out")
+    claim_folder(out, "simulation")
+    _remove_earlier(out)
+    rows, taken = [], set[str]()
+    label_numbers: dict[str, int] = {}
+    with (out / LEDGER).open("w", buffering=1, encoding="utf-8") as ledger:
+        for sample in samples:
+            if not sample.name:
+                raise InputError("A sample has no name. Give each its own.")
+            path = out / f"{_file_stem(sample.name, taken)}.parquet"
+            if path.exists():
+                raise InputError(f"{path} already exists. Choose a new --out.")
+            print(path.name, file=ledger)
+            metadata = _metadata(sample)
+            if sample.label is not None:
+                metadata["gt_label"] = str(label_numbers.setdefault(sample.label, len(label_numbers)))
+                metadata["gt_label_map"] = json.dumps(dict(enumerate(label_numbers)))
+            with replacing(path) as partial:
+                pq.write_table(pa.table(_columns(sample), metadata=metadata), partial, use_dictionary=["channel"])
+            rows.append(_row(sample, path.name))
+    _write_manifest(out / MANIFEST, rows)
+    return len(rows)
+
+
+def _file_stem(name: str, taken: set[str]) -> str:
+    """The name itself where every file system can hold it. Some do not tell upper from lower case."""
+    base = name if _FIT_FOR_A_FILE.fullmatch(name) else re.sub("[^A-Za-z0-9]+", "_", name)[:100].strip("_") or "sample"
+    stem = base
+    while stem.lower() in taken:
+        stem = f"{base}_{len(taken)}" if stem == base else f"{stem}_"
+    taken.add(stem.lower())
+    return stem
+
+
+def _metadata(sample: Sample) -> dict[str, str]:
+    settled = {
+        "channel_names": sample.channel_names,
+        "file_scale": [float(factor) for factor in sample.file_scale],
+        "options": dict(sample.history.options),
+        "localizations": sample.history.localizations,
+    }
+    return {"simulated": "true" if sample.simulated else "false", "clusternet": json.dumps(settled)}
+
+
+def _row(sample: Sample, file: str) -> dict[str, Any]:
+    """Reading a manifest tidies its cells, so text that this would change goes under `as_written` instead."""
+    row: dict[str, Any] = {"file": file, "split": "reserved" if sample.reserved else None}
+    exact: dict[str, str | None] = {"name": sample.name}
+    for column, text in (("label", sample.label), ("group", sample.group)):
+        is_tidy = text is None or (text.isprintable() and text == unicodedata.normalize("NFC", text).strip() != "")
+        row[column] = text if is_tidy else None
+        if not is_tidy:
+            exact[column] = text
+    if sample.doubt:
+        exact |= {"doubt": sample.doubt, "doubted_group": sample.group}
+    return row | {"as_written": exact}
+
+
+def _write_manifest(path: Path, rows: list[dict[str, Any]]) -> None:
+    header = ["file", "label", *(column for column in ("group", "split") if any(row[column] for row in rows))]
+    stems = [row["file"].removesuffix(".parquet") for row in rows]
+    is_plain = (
+        [row["as_written"] for row in rows] == [{"name": stem} for stem in sorted(stems)]
+        and stems == sorted(stems)
+        and len({row["group"] is None for row in rows}) < 2
+        and not any(_could_be_slips({row[column] for row in rows}) for column in ("label", "group"))
+    )
+    if not is_plain:
+        header.append("as_written")
+        rows = [row | {"as_written": json.dumps(row["as_written"])} for row in rows]
+    write_table(path, header, ([row[column] for column in header] for row in rows))
+
+
+def _could_be_slips(names: set[str | None]) -> bool:
+    """Whether a typed manifest with these names could be refused, as `P1` beside `p01` is."""
+    bare = [re.sub(r"[\W_]|(?<!\d)0+", "", unicodedata.normalize("NFKD", name).casefold()) for name in names if name]
+    return len(set(bare)) < len(bare)
+
+
+def _remove_earlier(out: Path) -> None:
+    if (out / LEDGER).exists():
+        ours = {MANIFEST, *(out / LEDGER).read_text(encoding="utf-8").splitlines()}
+        for path in out.iterdir():
+            if path.name in ours:
+                path.unlink()
+
+
+def _columns(sample: Sample) -> dict[str, np.ndarray]:
+    unit = f" [{sample.unit}]" if sample.unit else ""
+    columns = {axis + unit: values for axis, values in zip("xyz", sample.points.T, strict=False)}
+    if sample.channels is not None:
+        columns["channel"] = np.array(sample.channel_names, dtype=object)[sample.channels]
+    return columns

@@ -1,0 +1,259 @@
+"""A study's folder, which is its only state: its samples, its trials and its lock. It can be moved."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.samples import Layout, Sample
+from clusternet_ray.settings import Values
+from clusternet_ray.stats.scores import METRICS, mean_of_known, merit
+from clusternet_ray.storage import (
+    Arrays,
+    is_whole,
+    local_path,
+    read_arrays,
+    read_json,
+    read_notes,
+    read_stored,
+    write_arrays,
+    write_json,
+)
+from clusternet_ray.training.splits import RESERVED, Fold
+
+# What commands make again when it is missing.
+REPLACEABLE = ("mlflow.db*", "artifacts", "figures", "cache", "*.log", ".lock", ".mlflow.lock")
+
+State = Literal["unfinished", "complete", "pruned", "failed"]
+SPLITS = ("val", "test")
+
+DESCRIPTION, SAMPLES, SHARDS, SUMMARY = "study.json", "samples.safetensors", "localizations", "summary.json"
+RESERVED_OUTPUTS = "reserved.safetensors"
+
+
+@contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    """Hold the study's lock. The system frees it when its holder dies, however that happens."""
+    cut_outward_links(folder)
+    lock = FileLock(folder / ".lock", timeout=1.0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"A sweep is already running on {folder}. Watch it: clusternet trials {folder}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # a folder that we may only read
+        return False
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether we may add a report and MLflow runs. A colleague's folder can be open to us while its files are not."""
+    parts = [path for pattern in REPLACEABLE for path in folder.glob(pattern) if not path.is_symlink()]
+    return all(os.access(path, os.W_OK) for path in (folder, *parts))
+
+
+def cut_outward_links(folder: Path) -> None:
+    """Links in a colleague's study must not make us write to, or serve, files elsewhere."""
+    inside = folder.resolve()
+    paths = [Path(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files]
+    for link in filter(Path.is_symlink, paths):
+        top = Path(link.relative_to(folder).parts[0])
+        if any(top.match(pattern) for pattern in REPLACEABLE):
+            link.unlink()
+        # A linked file is safe, since writing replaces the link itself.
+        elif top.name in ("localizations", "trials") and link.is_dir() and not link.resolve().is_relative_to(inside):
+            raise InputError(
+                f"{link} is a link to a folder outside the study, and clusternet does not write through it. "
+                "Replace the link with a copy of that folder."
+            )
+
+
+@dataclass
+class Trial:
+    folder: Path
+    number: int
+    values: Values
+    state: State = "unfinished"
+    error: str = ""
+    retry: bool = False  # the failure was the machine's, so the next sweep tries again
+    ended: float = 0.0
+    # For each fitted fold: `fold`, `val` and `test` (see `Scores`), `seconds`, `device`, `without_clusters`, `versions`
+    folds: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        return cls(folder, **read_json(folder / "trial.json"))
+
+    def save(self) -> None:
+        write_json(self.folder / "trial.json", {key: value for key, value in asdict(self).items() if key != "folder"})
+
+    def fold_path(self, fold: int) -> Path:
+        return self.folder / f"fold-{fold}.safetensors"
+
+    def collect(self, folds: int) -> list[int]:
+        """Take in the folds that workers have saved, and return those that are missing or damaged."""
+        missing = [fold for fold in range(folds) if not is_whole(self.fold_path(fold))]
+        self.folds = [read_notes(self.fold_path(fold)) for fold in range(folds) if fold not in missing]
+        return missing
+
+    def outputs(self, fold: int) -> Arrays:
+        """The fold's `validation` and `test` probabilities, and its `curve`; see `FittedFold`."""
+        return read_arrays(self.fold_path(fold), "outputs/")
+
+    def weights(self, fold: int) -> Arrays:
+        return read_arrays(self.fold_path(fold), "weights/")
+
+    def mean(self, split: str, metric: str, folds: slice = slice(None)) -> float | None:
+        return mean_of_known([fold[split][metric] for fold in self.folds[folds]])
+
+    def mean_scores(self) -> dict[str, float | None]:
+        """Those of a trial that lacks a fold would not be comparable, and are None."""
+        return {
+            f"{split}_{metric}": self.mean(split, metric) if self.state == "complete" else None
+            for split in SPLITS
+            for metric in (*METRICS, "loss")
+        }
+
+    def merit(self, folds: slice = slice(None)) -> tuple[float, float]:
+        return merit(*(self.mean("val", name, folds) or 0.0 for name in ("auroc", "loss", "classified")))
+
+    def describe(self, names: Sequence[str]) -> str:
+        """Those of these settings that it has, as in "k=12 width=48"."""
+        values = {name: self.values[name] for name in names if name in self.values}
+        return " ".join(f"{name}={v:.3g}" if isinstance(v, float) else f"{name}={v}" for name, v in values.items())
+
+
+def varied_settings(configurations: Sequence[Values]) -> list[str]:
+    """The settings that tell these configurations apart."""
+    names = dict.fromkeys(name for values in configurations for name in values)
+    return [name for name in names if len({values[name] for values in configurations if name in values}) > 1]
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    """One entry per sample, in the order that all of the study's arrays follow."""
+
+    names: list[str]
+    groups: list[str | None]
+    contents: list[str]
+    labels: np.ndarray  # class numbers
+    blocks: np.ndarray  # samples with the same number stay in one split
+    roles: np.ndarray  # (folds + 1, samples), see `assign_roles`
+    localizations: np.ndarray
+    radius: np.ndarray
+
+    @property
+    def reserved(self) -> np.ndarray:
+        return self.roles[0] == RESERVED
+
+    def fold(self, number: int) -> Fold:
+        return Fold.from_roles(number, self.roles[number])
+
+    def save(self, path: Path) -> None:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        write_arrays(path, arrays, {name: value for name, value in vars(self).items() if name not in arrays})
+
+
+@dataclass
+class Search:
+    """The latest sweep."""
+
+    space: str = ""
+    trials: int = 0  # in that space, once it has finished
+    adaptive: bool = False  # stays set, since every finished trial of the study competes
+    incumbent: int | None = None  # the trial that others must clearly beat
+    started: float = 0.0
+    tracking_uri: str | None = None  # a record only, without credentials: it is never contacted unasked
+    folds_to_fit: int = 0  # of the trials that had not ended when it started
+    samplers: list[str] = field(default_factory=list)  # each kind of search that has proposed trials, in any sweep
+    pruning: bool = False  # whether any sweep could prune trials
+
+
+@dataclass
+class Study:
+    folder: Path
+    id: str
+    name: str
+    seed: int
+    folds: int
+    reserved_per_class: int
+    classes: list[str]
+    layout: Layout
+    reading: dict[str, Any]
+    fingerprint: str  # of the samples' names, localizations, labels and groups
+    simulated: bool
+    notes: list[str]
+    shards: list[tuple[str, int]]  # file and number of samples
+    search: Search = field(default_factory=Search)
+    reserved_scored_for: list[int] = field(default_factory=list)  # trials
+
+    @classmethod
+    def open(cls, folder: Path | str) -> Self:
+        folder = local_path(folder, "STUDY").absolute()
+        if not (folder / DESCRIPTION).is_file():
+            raise InputError(f"{folder} is not a study. Start one with: clusternet sweep DATA --out STUDY")
+        document = read_json(folder / DESCRIPTION)
+        document.update(layout=Layout.from_json(document["layout"]), search=Search(**document["search"]))
+        return cls(folder, **document)
+
+    def save(self) -> None:
+        write_json(self.folder / DESCRIPTION, {key: value for key, value in asdict(self).items() if key != "folder"})
+
+    @cached_property
+    def samples(self) -> SampleTable:
+        arrays, notes = read_stored(self.folder / SAMPLES)
+        columns: dict[str, Any] = arrays | notes
+        return SampleTable(**columns)
+
+    def trials(self) -> list[Trial]:
+        found = (Trial.open(path.parent) for path in (self.folder / "trials").glob("*/trial.json"))
+        return sorted(found, key=lambda trial: trial.number)
+
+    def last_trial_number(self) -> int:
+        """Counts a folder that lost its trial.json too, so that no other trial takes over its folds."""
+        return max((int(path.parent.name) for path in self.folder.glob("trials/[0-9]*/[!.]*")), default=0)
+
+    def trial_folder(self, number: int) -> Path:
+        return self.folder / "trials" / str(number)
+
+    def summary(self) -> dict[str, Any]:
+        if not (self.folder / SUMMARY).exists():
+            raise InputError(f"{self.folder} has no finished trial yet. Let its sweep finish, or run it again.")
+        return read_json(self.folder / SUMMARY)
+
+    def shard_paths(self) -> list[Path]:
+        return [self.folder / SHARDS / Path(name).name for name, _ in self.shards]
+
+    def load_samples(self, numbers: Iterable[int]) -> list[Sample]:
+        """These samples with their localizations, labels and groups."""
+        from clusternet_ray.study.localizations import load_shard  # brings numba, which `trials` need not wait for
+
+        numbers, table = list(map(int, numbers)), self.samples
+        found: dict[int, Sample] = {}
+        wanted, first = set(numbers), 0
+        for path, (_, count) in zip(self.shard_paths(), self.shards, strict=True):
+            if held := wanted.intersection(range(first, first + count)):
+                samples = load_shard(path)
+                found |= {number: samples[number - first] for number in held}
+            first += count
+        return [
+            replace(found[n], label=self.classes[table.labels[n]], group=table.groups[n], simulated=self.simulated)
+            for n in numbers
+        ]

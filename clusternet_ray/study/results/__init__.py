@@ -1,1 +1,0 @@
-"""From finished trials to the chosen one, the headline and the verdict."""

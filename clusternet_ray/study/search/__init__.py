@@ -1,1 +1,0 @@
-"""Search spaces, and which of their configurations to try next, with Optuna."""
