@@ -72,3 +72,7 @@ def from_values(owner: type[T], values: Mapping[str, object], **parts: object) -
 
 def values_of(instance: object) -> Values:
     return {name: getattr(instance, name) for name in declared(instance)}
+
+
+def written(value: Value) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from clusternet_ray.plotting import AXIS_UNITS, BLUE, GREY, INK, VERMILION, add_legend, class_colours, shortened, styled
-from clusternet_ray.reporting.report import written
-from clusternet_ray.settings import Value
+from clusternet_ray.settings import Value, written
 from clusternet_ray.stats.scores import METRICS, reliability
 from clusternet_ray.study.folder import varied_settings
 from clusternet_ray.study.results import Results

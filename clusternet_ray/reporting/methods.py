@@ -13,8 +13,7 @@ from clusternet_ray.graphs.features import feature_names
 from clusternet_ray.maps.projection import MINIMUM_DISTANCE, NEIGHBOURS
 from clusternet_ray.readers import ReadOptions
 from clusternet_ray.reporting.pages import templates
-from clusternet_ray.reporting.report import written
-from clusternet_ray.settings import Value, Values
+from clusternet_ray.settings import Value, Values, written
 from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE, MAX_REPLICATES
 from clusternet_ray.study.folder import Study, Trial, varied_settings
 from clusternet_ray.study.results import Results

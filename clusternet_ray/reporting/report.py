@@ -18,7 +18,6 @@ from clusternet_ray.reporting.importance import measure_reliance, reliance_figur
 from clusternet_ray.reporting.maps import from_study, publish_maps, typical_samples
 from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.pages import Gallery, render_page
-from clusternet_ray.settings import Value
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.storage import claim_folder, local_path, write_bytes, write_table
 from clusternet_ray.study.folder import cut_outward_links, is_writable, varied_settings
@@ -96,10 +95,6 @@ def group_rows(results: Results) -> list[GroupRow]:
         fold, correct = int(nested.folds[rows[0]]), int((predicted[rows] == label).sum())
         found.append(GroupRow(group, study.classes[label], fold, len(rows), correct, float(mean[label]), as_a_whole))
     return sorted(found, key=lambda row: row.mean_probability)
-
-
-def written(value: Value) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def report(
