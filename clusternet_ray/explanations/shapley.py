@@ -115,7 +115,8 @@ class LearnedFeatures:
         """Subgraphs for `rest_of_network`, with LocNet's output as their features."""
         sides = self._sides(keep)
         for side in np.unique(sides).tolist():
-            if nodes := self._missing(side, keep[sides == side]):
+            nodes = self._missing(side, keep[sides == side])
+            if nodes:
                 self._known.setdefault(side, {}).update(zip(nodes, self._encode(nodes, side), strict=True))
         subset, node = np.nonzero(keep)
         features = [self._known[side][n] for side, n in zip(sides[subset].tolist(), node.tolist(), strict=True)]

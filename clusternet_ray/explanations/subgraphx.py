@@ -63,7 +63,8 @@ def tree_search(
     expanded: dict[Nodes, list[Nodes]] = {}
 
     def rollout(options: Sequence[Nodes]) -> float:
-        if new := [nodes for nodes in options if nodes not in states]:
+        new = [nodes for nodes in options if nodes not in states]
+        if new:
             states.update(zip(new, map(_State, rewards_of(new).tolist()), strict=True))
         visits = sum(states[nodes].visits for nodes in options)
         chosen = max(options, key=lambda nodes: states[nodes].appeal(visits))
@@ -156,7 +157,8 @@ def find_subgraph(
         raise ValueError("An explanation takes one graph with at least one node.")
     topology, game, random = Topology(graph), Game(network, graph, target), np.random.default_rng(seed)
     reward: float | None
-    if rewards := _all_rewards(game, topology, size, budget):
+    rewards = _all_rewards(game, topology, size, budget)
+    if rewards:
         nodes, reward = max(rewards.items(), key=lambda item: item[1])
         method, work, starved = EXACT, game.work, False
     else:
@@ -167,7 +169,8 @@ def find_subgraph(
     game.limit = math.inf
     [whole] = game.values(topology.masks([topology.nodes])).tolist()
     masks = topology.masks([nodes, *topology.random_connected(len(nodes), RANDOM_SUBGRAPHS, random)])
-    (without, *others_without), (alone, *others_alone) = game.values(~masks).tolist(), game.values(masks).tolist()
+    without, *others_without = game.values(~masks).tolist()
+    alone, *others_alone = game.values(masks).tolist()
     by_chance = whole - fmean(others_without), whole - fmean(others_alone)
     return Subgraph(tuple(sorted(nodes)), method, reward, work, starved, whole, without, alone, *by_chance)
 
@@ -223,7 +226,9 @@ def _exchanged(topology: Topology, orderings: Orderings, nodes: Nodes, size: int
     """Take in the best neighbour and let the worst member go, if that is better. This can leave the tree's roots."""
     grown = [nodes | {node} for node in sorted(topology.beside(nodes) - nodes)] or [nodes]
     [larger] = orderings.race(grown, 1, work / 2)
-    options = [nodes, larger, *(part for node in sorted(larger) for part in topology.components(larger - {node})[:1])]
+    options = [nodes, larger]
+    for node in sorted(larger):
+        options += topology.components(larger - {node})[:1]
     return orderings.race([option for option in dict.fromkeys(options) if len(option) <= size], 1, work / 2)[0]
 
 

@@ -166,7 +166,8 @@ class Dbscan(Clustering):
         cells = column * height + row
         order = np.argsort(cells)
         reach = _reach(cells[order], height)
-        if (pairs := int((reach[:, :, 1] - reach[:, :, 0]).sum())) > MAX_PAIRS:
+        pairs = int((reach[:, :, 1] - reach[:, :, 0]).sum())
+        if pairs > MAX_PAIRS:
             raise InputError(
                 f"eps = {self.eps:g} makes {pairs:.1e} neighbour pairs, and the limit is {MAX_PAIRS:.0e}. The sample "
                 f"is {np.ptp(points[:, 0]):g} wide: is eps in the same unit?"

@@ -52,7 +52,8 @@ class GraphSet:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {f.name: array for f in fields(self) if isinstance(array := getattr(self, f.name), np.ndarray)}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -21,14 +21,18 @@ from clusternet_ray.settings import setting
 NEARNESS = 4  # a neighbour's weight in its cluster's surroundings falls with this power of its distance
 SURROUNDINGS, OUTLINE = (1, 2, 3), (2, 3, 4)  # orders for the neighbours' directions, and for the whole sample
 
+PLACE_FEATURES = 5  # in the plane: the columns of "place" and "gaps" in `node_geometry`
 LIMIT = 5.0  # standard deviations
 SCALING_GRAPHS, SCALING_NODES = 200, 8_000  # ample for means and spreads
 
 
 def harmonic_orders(shapes: bool) -> tuple[list[int], int]:
     """The orders of a node's harmonics, and how many of them an edge also reads from its other end."""
-    own = [1, 2, *SURROUNDINGS * shapes]  # position, anisotropy
-    return [*own, *OUTLINE * shapes], len(own)
+    own = [1, 2]  # position, anisotropy
+    if not shapes:
+        return own, len(own)
+    own += SURROUNDINGS
+    return [*own, *OUTLINE], len(own)
 
 
 def node_geometry(graphs: GraphSet, shapes: bool) -> dict[str, np.ndarray]:
@@ -95,7 +99,7 @@ class Invariant(Architecture):
     depth: int = setting(2, "Graph layers.", 1, 16)
     width: int = setting(48, "Channels of every layer.", 4, 1024)
     spacing: bool = setting(True, "Add the distances between neighbouring localizations to each cluster's features.")
-    shapes: bool = setting(True, "Tell each edge the shape of the sample and of both ends' surroundings.")
+    shapes: bool = setting(True, "Add features for the sample's outline and the directions of nearby clusters.")
 
     @property
     def with_spacing(self) -> bool:
@@ -154,7 +158,9 @@ class InvariantNet(Network):
         orders, self.shared = harmonic_orders(settings.shapes)
         self.register_buffer("orders", torch.tensor(orders), persistent=False)
         heights = layout.dimensions - 2
-        inputs = len(self.magnitudes) + len(SPACING_NAMES) * settings.spacing + 5 + heights
+        inputs = len(self.magnitudes) + PLACE_FEATURES + heights
+        if settings.spacing:
+            inputs += len(SPACING_NAMES)
         edges = 1 + heights + 2 * (len(orders) + self.shared)
         self.scale_nodes, self.scale_edges = Standardise(inputs), Standardise(edges)
         self.enter = nn.Linear(inputs, settings.width)

@@ -34,7 +34,8 @@ class Resampled:
 
     def estimate(self, cross_validated: bool = True) -> Estimate:
         """Wilson's interval at the jackknife's variance, which stays inside [0, 1] and leans away from the ends."""
-        value, (quantile, variance) = self.value, self._spread(self.replicates, cross_validated)
+        value = self.value
+        quantile, variance = self._spread(self.replicates, cross_validated)
         pull = quantile**2 * variance / max(value * (1 - value), 1e-12)
         middle = (value + pull / 2) / (1 + pull)
         half = np.sqrt(quantile**2 * variance + pull**2 / 4) / (1 + pull)

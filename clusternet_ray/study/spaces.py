@@ -158,7 +158,8 @@ def _entries(text: str | bytes, origin: str) -> Entries:
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        line = f", line {mark.line + 1}," if (mark := getattr(error, "problem_mark", None)) else ""
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}," if mark else ""
         raise InputError(f"{origin}{line} is not valid YAML: {getattr(error, 'problem', error)}.") from None
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{origin} must hold lines like 'k: [12, 24]'.")
@@ -199,7 +200,8 @@ def _space(name: str, entries: Entries) -> Space:
     space = replace(space, domains={**space.domains, **domains}, **own)
     used = {key for branch in space.branches() for key in branch}
     problems += [f"{entries[key][1]}: {_unused(key)}" for key in domains if key not in used]
-    if ranges := [key for key in used if isinstance(space.domains.get(key), Range)]:
+    ranges = [key for key in used if isinstance(space.domains.get(key), Range)]
+    if ranges:
         if own.get("search", "tpe") != "tpe":
             problems.append(f"{entries['search'][1]}: {ranges[0]} is a range, which only 'search: tpe' can search.")
         space = replace(space, search="tpe")
@@ -221,12 +223,9 @@ def _rules(named: Mapping[str, tuple[str, ...] | None]) -> dict[str, Setting]:
 
 
 def _unused(key: str) -> str:
-    needs = [
-        f"'{c}: {name}'"
-        for c, options in OPTIONS.items()
-        for name, cls in options.loaded.items()
-        if key in declared(cls)
-    ]
+    needs = []
+    for choice, options in OPTIONS.items():
+        needs += [f"'{choice}: {name}'" for name, owner in options.loaded.items() if key in declared(owner)]
     return f"{key} would have no effect. It needs {' or '.join(needs)}."
 
 
@@ -251,8 +250,13 @@ def _domain(key: str, node: yaml.Node, rule: Setting) -> Domain:
 
 
 def _auto(key: str, node: yaml.Node) -> Auto | None:
-    match = _AUTO.fullmatch(node.value) if key in AUTOMATIC and isinstance(node, yaml.ScalarNode) else None
-    return match and Auto(float(match["number"] or 1) ** (-1 if match["operator"] == "/" else 1))
+    if key not in AUTOMATIC or not isinstance(node, yaml.ScalarNode):
+        return None
+    match = _AUTO.fullmatch(node.value)
+    if not match:
+        return None
+    number = float(match["number"] or 1)
+    return Auto(1 / number if match["operator"] == "/" else number)
 
 
 def _value(key: str, node: yaml.Node, rule: Setting) -> Any:

@@ -114,7 +114,8 @@ def _take_turns(fits: list["_Fit"]) -> Iterator[tuple[Fold, FittedFold]]:
     """One fold cannot fill a GPU, so there all folds advance together, each on its own stream."""
     side_by_side, out_of_time = fits[0].stepper.replays, False
     while fits:
-        for fit in list(fits) if side_by_side else fits[:1]:
+        turn = list(fits) if side_by_side else fits[:1]
+        for fit in turn:
             try:
                 finished = fit.advance()
             except OutOfTime:

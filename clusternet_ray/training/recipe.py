@@ -16,7 +16,9 @@ from clusternet_ray.settings import Setting, Values, declared, from_values, sett
 
 CHOICES = {
     "clustering": Setting("kmeans", "How localizations are grouped into clusters.", choices=tuple(CLUSTERINGS)),
-    "model": Setting("invariant", "Our default network, or one of the paper's two.", choices=tuple(MODELS)),
+    "model": Setting(
+        "invariant", "Our default network, one of the paper's two, or a plug-in's.", choices=tuple(MODELS)
+    ),
 }
 OPTIONS: dict[str, Registry[Any]] = {"clustering": CLUSTERINGS, "model": MODELS}
 

@@ -32,7 +32,8 @@ def number_blocks(groups: Sequence[str | None], copies: Sequence[Sequence[int]] 
 
     def root(sample: int) -> int:
         while parent[sample] != sample:
-            parent[sample] = sample = parent[parent[sample]]
+            parent[sample] = parent[parent[sample]]
+            sample = parent[sample]
         return sample
 
     first: dict[str, int] = {}
@@ -90,13 +91,15 @@ def _deal(table: np.ndarray, parts: int, random: np.random.Generator, large_firs
     by_rarity = np.argsort((table > 0).sum(axis=0), kind="stable")
     rarity = (table[:, by_rarity] > 0).argmax(axis=1)
     size = table.sum(axis=1)
-    order = np.lexsort((random.random(len(table)), -size * large_first, rarity))
+    order = np.lexsort((random.random(len(table)), -size if large_first else np.zeros_like(size), rarity))
     dealt = np.empty(len(table), np.int64)
     held = [[0] * parts for _ in range(table.shape[1])]
     totals = [0] * parts
     counts = table.tolist()
     for block, label in zip(order.tolist(), by_rarity[rarity[order]].tolist(), strict=True):
-        dealt[block] = part = min(zip(held[label], totals, range(parts), strict=True))[2]
+        # The part with the fewest of this class, and then with the fewest samples.
+        _, _, part = min(zip(held[label], totals, range(parts), strict=True))
+        dealt[block] = part
         for other, count in enumerate(counts[block]):
             held[other][part] += count
             totals[part] += count
