@@ -1,14 +1,14 @@
 """The Python API on samples in memory, in a process that has already imported and used it."""
 
+import pandas as pd
+from measuring import alternate, scratch, seconds
+
 import clusternet_ray as cn
-from benchmarks.measuring import alternate, scratch, seconds
 
 QUIET = cn.Progress(quiet=True)
 
 
 def calls() -> None:
-    import pandas as pd  # a bare GPU machine lacks it
-
     training, many = list(cn.simulate_origami(245, seed=11)), list(cn.simulate_origami(3_500, seed=12))
     cells = list(cn.simulate_cells(100, seed=12, localizations=10_000))
     frames = [pd.DataFrame(sample.points, columns=["x [nm]", "y [nm]"]) for sample in many]

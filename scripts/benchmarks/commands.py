@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+from measuring import CLUSTERNET, compare, run, scratch
 
-from benchmarks.measuring import CLUSTERNET, compare, run, scratch
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 
-SCRIPTS, CORES = Path(__file__).parents[1], os.cpu_count()
+SCRIPTS, CORES = Path(__file__).parent, os.cpu_count()
 
 
 def origami_study(folder: Path, samples: int, space: object = "quick") -> tuple[object, ...]:
@@ -22,7 +22,7 @@ def origami_study(folder: Path, samples: int, space: object = "quick") -> tuple[
     return (*CLUSTERNET, "sweep", folder / "data", "--space", space, "--out", folder / "study")
 
 
-def sweep(samples: int) -> None:
+def sweep(samples: int = 3_500) -> None:
     with scratch() as folder:
         ours = run(*origami_study(folder, samples))
         accuracy = json.loads((folder / "study" / "summary.json").read_text())["balanced_accuracy"]["value"]
@@ -32,6 +32,14 @@ def sweep(samples: int) -> None:
             f"Plain: {plain.megabytes:,.0f} MB, balanced accuracy {json.loads(plain.output)['balanced_accuracy']:.3f}."
         )
         compare("Files to scores", ours.seconds, plain.seconds, details)
+
+
+def sweep_small() -> None:
+    sweep(245)
+
+
+def sweep_large() -> None:
+    sweep(22_047)
 
 
 def predict() -> None:

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 import plain_script
 import torch
+from measuring import alternate, compare, seconds
 from reference_levels import reference_levels
 from torch_geometric.data import Data
 from validation import cross_validate, make_task, shipped_values
 
-from benchmarks.measuring import alternate, compare, seconds
 from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami

@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 
 import numpy as np
-
-from benchmarks.commands import origami_study
-from benchmarks.measuring import run, scratch
+from commands import origami_study
+from measuring import run, scratch
 
 
 def growth() -> None:

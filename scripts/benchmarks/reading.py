@@ -1,6 +1,6 @@
 """Measure reading: CPU time and memory for large files, and time per file for many small ones.
 
-python scripts/benchmark_reading.py [--rows 1000000 10000000] [--files 22047]
+python scripts/benchmarks reading [--rows 1000000 10000000] [--files 22047]
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 This is the baseline for benchmarks and the reference for tests, so it imports nothing from clusternet_ray.
 
-    python scripts/plain_script.py DATA [--k 12] [--batch-size 128] [--epochs 100] [--seed 0] [--workers 1]
+    python scripts/benchmarks plain DATA [--k 12] [--batch-size 128] [--epochs 100] [--seed 0] [--workers 1]
 """
 
 import argparse

@@ -3,7 +3,7 @@
 Each simulated dataset has 23 patients of 1 to 31 cells, 5 of them positive, with patient effects and no class effect.
 A grid of four clusterings is trained on it, and scored both as a sweep does and by picking the best test score.
 
-    python scripts/null_simulation.py [--datasets 200] [--device cuda] [--workers 8]
+    python scripts/benchmarks null [--datasets 200] [--device cuda] [--workers 8]
 """
 
 import argparse
@@ -17,8 +17,7 @@ from validation import cross_validate, shipped_values
 from clusternet_ray.simulate import simulate_cells
 from clusternet_ray.stats.intervals import resample
 from clusternet_ray.stats.permutation import permutation_test
-from clusternet_ray.stats.scores import score
-from clusternet_ray.study.choice import merit
+from clusternet_ray.stats.scores import merit, score
 
 GRID = [{"k": k, "views": 4, "epochs": 40} for k in (8, 12, 16, 24)]
 

@@ -1,6 +1,6 @@
 """Cross-validated scores of the shipped recipes, and of `quick` with one ingredient taken out at a time.
 
-    python scripts/accuracy.py DATA... [--recipes quick paper_hcf] [--seeds 3] [--device cuda] [--workers 2]
+    python scripts/benchmarks accuracy DATA... [--recipes quick paper_hcf] [--seeds 3] [--device cuda] [--workers 2]
 
 DATA is a folder or manifest, or one of the simulations: origami, arrangement, no-effect, depth, overlap. A simulation
 with the suffix -flat loses its z and its channels.

@@ -1,9 +1,9 @@
 """Measures SubgraphX: its speed beside DIG and on large graphs, and whether its answers beat chance.
 
-python scripts/benchmark_explanations.py dig [--data DATA] [--model hcf] [--samples 3]
-python scripts/benchmark_explanations.py large [--clusters 144]
-python scripts/benchmark_explanations.py motif [--size 4]
-python scripts/benchmark_explanations.py fidelity DATA
+python scripts/benchmarks explanations dig [--data DATA] [--model hcf] [--samples 3]
+python scripts/benchmarks explanations large [--clusters 144]
+python scripts/benchmarks explanations motif [--size 4]
+python scripts/benchmarks explanations fidelity DATA
 
 Each trains its own model on one thread, and explains samples that the model has not seen.
 """
