@@ -1,9 +1,10 @@
 """Clusterings, models and readers by name: our own, and those that installed packages add through entry points."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import suggest
@@ -19,9 +20,14 @@ class Registry(Mapping[str, T]):
     A plug-in cannot replace one of our own, whose names stored models rely on.
     """
 
-    def __init__(self, kind: str, built_in: Mapping[str, T]) -> None:
-        self.kind, self.built_in = kind, built_in
+    def __init__(self, kind: str, built_in: Mapping[str, T], interface: type = object) -> None:
+        self.kind, self.built_in, self.interface = kind, built_in, interface
         self.loaded = dict(built_in)
+
+    @property
+    def plugins(self) -> list[str]:
+        """The names that installed packages add. Listing them imports none."""
+        return sorted(name for name in installed(self.kind) if name not in self.built_in)
 
     def __getitem__(self, name: str) -> T:
         if name not in self.loaded:
@@ -29,10 +35,10 @@ class Registry(Mapping[str, T]):
         return self.loaded[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self.built_in, *installed(self.kind)]))
+        return iter([*self.built_in, *self.plugins])
 
     def __len__(self) -> int:
-        return len(list(iter(self)))
+        return len(self.built_in) + len(self.plugins)
 
     def __contains__(self, name: object) -> bool:
         return name in self.built_in or name in installed(self.kind)
@@ -50,15 +56,30 @@ class Registry(Mapping[str, T]):
         try:
             value = entry.load()
         except Exception as error:
-            raise InputError(f"The {self.kind} plug-in {name!r} is installed but does not load ({error!r}).") from error
+            raise self._broken(name, f"does not load ({error!r})") from error
+        if not issubclass(value if isinstance(value, type) else type(value), self.interface):
+            raise self._broken(name, f"{entry.value} is no {self.interface.__name__}")
+        if not is_dataclass(value):
+            raise self._broken(name, f"{entry.value} is no dataclass")
         _in_use[self.kind, name] = entry
         return value
+
+    def _broken(self, name: str, fault: str) -> InputError:
+        package = installed(self.kind)[name].dist
+        advice = f"Repair or uninstall the package {package.name}." if package else "Repair or uninstall it."
+        return InputError(f"The {self.kind} plug-in {name!r} is installed, but {fault}. {advice}")
 
 
 @cache
 def installed(kind: str) -> dict[str, EntryPoint]:
     """The entry points of the group `clusternet_ray.clusterings`, `.models` or `.readers`, by name."""
-    return {entry.name: entry for entry in entry_points(group=f"clusternet_ray.{kind}s")}
+    return {entry.name: entry for entry in _entry_points().select(group=f"clusternet_ray.{kind}s")}
+
+
+@cache
+def _entry_points() -> Any:
+    """One pass over the installed packages serves all three groups."""
+    return entry_points()  # its type depends on Python's version
 
 
 def in_use() -> tuple[tuple[str, str], ...]:

@@ -97,6 +97,18 @@ PICASSO = Dialect("Picasso", ("x:", "y:", "lpx", "lpy"), unit="px", z_unit="nm")
 SMAP = Dialect(
     "SMAP", ("x:nm", "locprec:nm"), spellings={"psf_width": "psfx+psfy psfx"}, acquisition_column="filenumber"
 )
+DECODE = Dialect("DECODE", spellings={"precision": "xsig+ysig", "precision_z": "zsig"})
+RAPIDSTORM = Dialect(
+    "rapidSTORM",
+    spellings={
+        "x": "position0",
+        "y": "position1",
+        "z": "position2",
+        "channel": "fluorophore",
+        "precision": "position0uncertainty+position1uncertainty",
+        "precision_z": "position2uncertainty",
+    },
+)
 _VUTARA_SPELLINGS = {"frame": "imageid", "channel": "probe visprobe"}  # its "frame" starts again in each cycle
 _THUNDERSTORM_WIDTHS = {"psf_width": "sigma sigma1+sigma2"}
 _NSTORM_AXES = {axis: f"{axis}wc {axis}c {axis}w" for axis in AXES}
@@ -158,14 +170,16 @@ def parse_unit(text: str) -> str | None:
 def parse_header(header: str) -> tuple[str, str | None]:
     """A header's letters and digits, and its unit of length: 'Position X [µm]' gives ('positionx', 'um')."""
     text = unicodedata.normalize("NFKC", header).casefold().strip()
-    if bracketed := _BRACKETED.fullmatch(text):
+    bracketed = _BRACKETED.fullmatch(text)
+    if bracketed:
         key = re.sub(r"[\W_]", "", bracketed[1])
         # A variance is read as its square root.
         return key, parse_unit(re.sub(r"\^?2$", "", bracketed[2]) if is_variance(key) else bracketed[2])
     key = re.sub(r"[\W_]", "", text)
     if _INSIGHT3_CATEGORY.fullmatch(key):
         return "cas", None
-    if (suffixed := _SUFFIXED.fullmatch(key)) and (suffixed[1] in _SPELLED or not text.isalnum()):
+    suffixed = _SUFFIXED.fullmatch(key)
+    if suffixed and (suffixed[1] in _SPELLED or not text.isalnum()):
         return suffixed[1], parse_unit(suffixed[2])
     return key, None
 
@@ -217,7 +231,8 @@ def column_named(name: str, headers: Sequence[str]) -> str | None:
 def _with_key(key: str, headers: Sequence[str]) -> str | None:
     matches = [header for header in headers if key and parse_header(header)[0] == key]
     for preferred in (["nm"], NM_PER_UNIT, ["px"]):
-        if in_unit := [header for header in matches if parse_header(header)[1] in preferred]:
+        in_unit = [header for header in matches if parse_header(header)[1] in preferred]
+        if in_unit:
             return _only(in_unit)
     return _only(matches) if matches else None
 
@@ -281,7 +296,8 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
     def column(option: str, quantity: str | None) -> str | None:
         name, flag = getattr(options, option), f"--{option.replace('_', '-')}"
         if name:
-            if found := resolve(name, own_first=True):
+            found = resolve(name, own_first=True)
+            if found:
                 return found[0]
             if options.insists_on(option):
                 raise lacking(f"column {name!r}", f"Name one of them with {flag}.")
@@ -291,12 +307,14 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
     x, y = column("x", "x"), column("y", "y")
     if not (x and y):
         advice = "Name the coordinates with --x and --y. If this is a manifest, it needs a column 'file'."
-        raise lacking(f"column for {'y' if x else 'x' if y else 'x and y'}", advice)
-    axes = tuple(filter(None, (x, y, None if options.flatten else column("z", "z"))))
+        absent = [axis for axis, header in (("x", x), ("y", y)) if not header]
+        raise lacking(f"column for {' and '.join(absent)}", advice)
+    z = None if options.flatten else column("z", "z")
+    axes = (x, y, z) if z else (x, y)
     if len(set(axes)) < len(axes):
         raise InputError(f"would have one column on two axes: {listed(axes)}. Check --x, --y and --z.")
     # Known programs are documented. In any other table, the user should see which of two positions was taken.
-    if not (dialect.name or options.x) and (raw := columns_for("x", headers, PLAIN)) and raw != (x,):
+    if not (dialect.name or options.x) and columns_for("x", headers, PLAIN) not in ((), (x,)):
         notes.append(f"has the corrected {x!r} and {y!r}, which are used. Name other columns with --x and --y")
 
     frame = next(iter(columns_for("frame", headers, dialect)), None) if options.merge_blinks else None
@@ -308,7 +326,8 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
         rule = Filter.parse(text)
         if not rule.is_open:
             axis = dict(zip("xyz", axes, strict=False)).get(rule.column.lower())
-            if not (found := (axis,) if axis else resolve(rule.column, own_first=False)):
+            found = (axis,) if axis else resolve(rule.column, own_first=False)
+            if not found:
                 advice = f"Filter on one of them, or on {', '.join(SPELLINGS)}."
                 if not options.insists_on("filters"):
                     advice = f"To lift the model's filter, pass --filter '{rule.column}=..'."
@@ -316,9 +335,13 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
             ranges.append(Range(text, rule, found))
 
     valid = column_named(dialect.valid_column, headers) if dialect.valid_column else None
-    flags = tuple((header, flag) for flag in dialect.flags if (header := column_named(flag.column, headers)))
+    flags = []
+    for flag in dialect.flags:
+        marked = column_named(flag.column, headers)
+        if marked:
+            flags.append((marked, flag))
     channel, split = column("channel_column", "channel"), column("split_by", None)
     acquisition = column_named(dialect.acquisition_column, headers) if dialect.acquisition_column else None
     if acquisition in (split, *(header for rule in ranges for header in rule.headers)):
         acquisition = None
-    return Selection(axes, channel, split, frame, valid, flags, acquisition, tuple(ranges), tuple(notes))
+    return Selection(axes, channel, split, frame, valid, tuple(flags), acquisition, tuple(ranges), tuple(notes))

@@ -14,7 +14,7 @@ import numpy as np
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
 from clusternet_ray.readers.columns import columns_for, dialect_of, has_coordinates, select
-from clusternet_ray.readers.formats import family_of, reader
+from clusternet_ray.readers.formats import READERS, format_of, is_for_plugin
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import describe_failure
 from clusternet_ray.samples import Source
@@ -77,7 +77,7 @@ def _is(kind: re.Pattern[str], name: str) -> bool:
 
 
 if TYPE_CHECKING:
-    from clusternet_ray.readers.delimited import Header, Text
+    from clusternet_ray.readers.text import Header, Text
 
 _BY_NAME = {
     re.compile(pattern, re.IGNORECASE): reason
@@ -98,8 +98,11 @@ _LONGEST_DRIFT_STEP = 0.35  # of the whole path's extent; successive localizatio
 _NO_TABLE = "holds no table of localizations"
 
 
-def reason_by_name(name: str) -> str | None:
-    return next((reason for pattern, reason in _BY_NAME.items() if pattern.fullmatch(name)), None)
+def reason_by_name(path: Path) -> str | None:
+    reason = next((reason for pattern, reason in _BY_NAME.items() if pattern.fullmatch(path.name)), None)
+    if reason and reason.endswith("by its extension") and is_for_plugin(path):
+        return None
+    return reason
 
 
 def reason_by_content(path: Path, options: ReadOptions) -> str | None:
@@ -107,10 +110,10 @@ def reason_by_content(path: Path, options: ReadOptions) -> str | None:
     is_prose, is_drift = _PROSE_NAME.fullmatch(path.name), _DRIFT_NAME.search(path.name)
     if not (is_prose or is_drift):
         return None
-    from clusternet_ray.readers.delimited import open_text  # slow to import
+    from clusternet_ray.readers.text import open_text  # slow to import
 
     try:
-        if family_of(path) != "text":
+        if format_of(path) != "text":
             return None
         with open_text(path) as text:
             header = text.find_header(lambda names: has_coordinates(names, options))
@@ -125,7 +128,7 @@ def reason_by_content(path: Path, options: ReadOptions) -> str | None:
 
 def _ends_as_table(text: "Text", header: "Header | None") -> bool:
     """A README can quote a few rows of a table, but goes on in words."""
-    from clusternet_ray.readers.delimited import NUMBER, is_row, split_cells
+    from clusternet_ray.readers.text import NUMBER, is_row, split_cells
 
     if header is None and text.first_numbers() is None:
         return False
@@ -137,7 +140,7 @@ def _ends_as_table(text: "Text", header: "Header | None") -> bool:
 
 def _is_drift_table(text: "Text", header: "Header | None", options: ReadOptions) -> bool:
     """One row per frame, with nothing but a shift that changes gradually or passes through zero."""
-    from clusternet_ray.readers.rows import row_loader
+    from clusternet_ray.readers.text import text_table
 
     is_known = header is not None
     header = header or text.likely_header()
@@ -149,7 +152,7 @@ def _is_drift_table(text: "Text", header: "Header | None", options: ReadOptions)
     frame = columns_for("frame", names, dialect)
     if len(names) > _DRIFT_COLUMNS or (is_known and len(names) > len(axes) + len(frame)):
         return False
-    numbers, _ = row_loader(text, header)([*axes[:2], *frame], [])
+    numbers, _ = text_table(text, header).load([*axes[:2], *frame], [])
     path = np.column_stack([numbers[axis] for axis in axes[:2]])
     if len(path) < 2 or (frame and not (np.diff(numbers[frame[0]]) > 0).all()):
         return False
@@ -198,7 +201,7 @@ def survey(data: Path, options: ReadOptions) -> Survey:
 
 def _glance(path: Path) -> _Glance:
     with suppress(Exception):  # reading the file will report it
-        family = family_of(path)
+        family = format_of(path)
         if family == "text":
             from clusternet_ray.readers.columns import has_coordinates
             from clusternet_ray.readers.manifest import manifest_header, open_text
@@ -208,8 +211,7 @@ def _glance(path: Path) -> _Glance:
                 if is_output and text.find_header(lambda names: has_coordinates(names, ReadOptions())):
                     return _Glance()
                 return _Glance(is_manifest=not is_output and bool(manifest_header(text)), is_output=is_output)
-        module = reader(family)
-        return _Glance(module.label(path) if hasattr(module, "label") else None)
+        return _Glance(READERS[family].label(path))
     return _Glance()
 
 
@@ -283,7 +285,7 @@ def _walk(folder: Path, ancestors: set[Path]) -> Iterator[tuple[Path, str | None
         return
     for name in sorted(entries.keys() - _MARKS_OF_DATA):
         if not entries[name].is_dir():
-            yield folder / name, reason_by_name(name)
+            yield folder / name, reason_by_name(folder / name)
         elif name.startswith((".", "__MACOSX")):
             yield folder / name, "is a hidden folder"
         else:

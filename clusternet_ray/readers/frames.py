@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.readers.columns import AXES, PLAIN, Dialect, dialect_of
-from clusternet_ray.readers.table import Categories, Columns, Table, array_loader
+from clusternet_ray.readers.columns import AXES, Dialect, dialect_of
+from clusternet_ray.readers.table import Categories, Columns, Table
 from clusternet_ray.samples import Sample
 
 
@@ -80,10 +80,10 @@ def as_table(data: Any) -> Table:
             headers = tuple(frame.column_names)
             return Table("data frame", headers, lambda *wanted: arrow_columns(frame, *wanted), dialect_of(headers))
         if isinstance(data, np.ndarray) and data.dtype.names:
-            return Table("array", data.dtype.names, array_loader(data.__getitem__), dialect_of(data.dtype.names))
+            return Table.from_arrays("array", {name: data[name] for name in data.dtype.names})
         points = np.asarray(data, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"is neither an array of numbers nor a data frame ({error}).") from error
     if points.ndim != 2 or points.shape[1] not in (2, 3):
         raise InputError(f"has the shape {points.shape}. Give one row per localization, with x, y and perhaps z.")
-    return Table("array", AXES[: points.shape[1]], array_loader(lambda axis: points[:, AXES.index(axis)]), PLAIN)
+    return Table.from_arrays("array", dict(zip(AXES, points.T, strict=False)))

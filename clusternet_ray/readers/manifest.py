@@ -1,6 +1,5 @@
 """Manifests: tables that list files with their label, group and split."""
 
-import csv
 import json
 import os
 import re
@@ -8,14 +7,21 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain
 from pathlib import Path
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
 from clusternet_ray.readers.columns import column_named, has_coordinates, parse_header
-from clusternet_ray.readers.delimited import Header, Text, open_text, split_cells
 from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.text import (
+    Header,
+    Text,
+    open_text,
+    parse_rows,
+    split_cells,
+    strictly_quoted,
+    without_trailing_blanks,
+)
 from clusternet_ray.samples import Source
 from clusternet_ray.storage import inert, local_path
 
@@ -128,10 +134,8 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
             problem = f"has more values than there are columns. Put quotes around names with {header.separator!r}."
         elif not row["file"]:
             problem = "names no file. Fill it in, or remove the row."
-        elif file is None and (refusal := _refusal_of_url(row["file"])):
-            problem = refusal
         elif file is None:
-            problem = f"lists {row['file']!r}, which is not a file. Paths are relative to {path.parent}."
+            problem = _not_found(row["file"], path.parent)
         elif file in lines:
             problem = f"lists {row['file']!r} again, after line {lines[file]}. Remove one of the two."
         elif split not in ("reserved", *_NOT_RESERVED):
@@ -168,37 +172,47 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
     return [source._replace(doubt=source.doubt or slips.get(source.group)) for source in sources], problems
 
 
-def _refusal_of_url(written: str) -> str | None:
+def _not_found(written: str, folder: Path) -> str:
     try:
         local_path(written, "has a file that")
     except InputError as error:
         return str(error)
-    return None
+    return f"lists {written!r}, which is not a file. Paths are relative to {folder}."
 
 
 def _places(names: tuple[str, ...]) -> dict[str, int]:
-    found = {
-        column: next(filter(None, (column_named(spelling, names) for spelling in spellings)), None)
-        for column, spellings in _COLUMNS.items()
-    }
-    return {column: names.index(name) for column, name in found.items() if name}
+    places = {}
+    for column, spellings in _COLUMNS.items():
+        for spelling in spellings:
+            name = column_named(spelling, names)
+            if name:
+                places[column] = names.index(name)
+                break
+    return places
 
 
 def _rows(text: Text, header: Header) -> Iterator[tuple[int, Sequence[str]]]:
-    lines = chain(text.head[header.first_row :], text.rest)
-    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
-    for row in rows:
-        cells = tuple(cell.strip() for cell in row)
-        if len(cells) == 1 < len(header.names):  # saved as one quoted field
-            cells = split_cells(cells[0], header.separator)
-        is_comment = cells and cells[0].startswith("# ") and not any(cells[1:])
-        if any(cells) and not is_comment and cells != header.names:
-            yield header.first_row + rows.line_num, cells
+    """Each row that is filled in, with the number of its last line."""
+    content = "".join(text.head[header.first_row :]) + text.rest.read()
+    lines, separator = content.split("\n"), header.separator
+    width = 2 * len(header.names)  # with room for surplus values, which are reported
+    lines_read = 0
+    for row in parse_rows(strictly_quoted(content, separator), separator, width).iter_rows():
+        first_line = lines[lines_read]
+        lines_read += 1 + "".join(row).count("\n")
+        cells = without_trailing_blanks(tuple(map(str.strip, row)))
+        if len(cells) == len(split_cells(first_line, separator)) == 1 < len(header.names):  # saved as one quoted field
+            cells = without_trailing_blanks(split_cells(cells[0], separator))
+        is_comment = len(cells) == 1 and cells[0].startswith("# ")
+        if cells and not is_comment and cells != without_trailing_blanks(header.names):
+            yield header.first_row + lines_read, cells
 
 
 def _as_typed(cell: str) -> str:
     """Without the apostrophe that keeps our own tables' text from running as a formula."""
-    return unicodedata.normalize("NFC", cell[1:] if cell[1:] and inert(cell[1:]) == cell else cell)
+    if inert(cell[1:]) == cell:
+        cell = cell[1:]
+    return unicodedata.normalize("NFC", cell)
 
 
 def _look_alikes(names: Sequence[str | None], pads_numbers: bool) -> list[list[str]]:
@@ -206,7 +220,9 @@ def _look_alikes(names: Sequence[str | None], pads_numbers: bool) -> list[list[s
     spellings = defaultdict(list)
     for name in filter(None, dict.fromkeys(names)):
         bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold().rstrip(".")
-        spellings[" ".join((re.sub(r"(?<=[^\d.])0+(?=\d)", "", bare) if pads_numbers else bare).split())].append(name)
+        if pads_numbers:
+            bare = re.sub(r"(?<=[^\d.])0+(?=\d)", "", bare)
+        spellings[" ".join(bare.split())].append(name)
     return [alike for alike in spellings.values() if len(alike) > 1]
 
 

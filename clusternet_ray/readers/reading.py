@@ -8,7 +8,7 @@ from typing import Any
 
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.readers.columns import select
-from clusternet_ray.readers.formats import family_of, reader
+from clusternet_ray.readers.formats import open_table
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.repeats import may_repeat
 from clusternet_ray.readers.steps import Units, cut, read_cloud
@@ -105,7 +105,7 @@ def _is_ready(sample: Sample, options: ReadOptions) -> bool:
 def _opened(item: Input, options: ReadOptions) -> Iterator[tuple[Table, ReadOptions]]:
     """The table, and the options that it has not been through yet."""
     if isinstance(item, Source):
-        with reader(family_of(item.path)).read(item.path, options) as table:
+        with open_table(item.path, options) as table:
             remaining = options.without(table.history.options) if table.history else options
             # A written file keeps all of its channels, and so needs the choice again.
             yield table, replace(remaining, channels=options.channels) if table.channel_names else remaining

@@ -5,14 +5,14 @@ Readers raise InputError with a sentence that lacks its subject, like "has no y 
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.readers.columns import Dialect
+from clusternet_ray.readers.columns import DECODE, Dialect, dialect_of, parse_unit
 from clusternet_ray.samples import History
 
 MAX_LOCALIZATIONS = 200_000_000
@@ -61,6 +61,12 @@ class Table:
     channel_names: tuple[str, ...] = ()
     file_scale: tuple[float, ...] = (1.0, 1.0, 1.0)
 
+    @classmethod
+    def from_arrays(cls, format: str, columns: Mapping[str, Any]) -> "Table":
+        """From one array for each header. A header such as "x [nm]" states its unit."""
+        headers = tuple(columns)
+        return cls(format, headers, array_loader(columns.__getitem__), dialect_of(headers))
+
 
 def array_loader(column: Callable[[str], Any]) -> Loader:
     """Load from a function that gives one column as an array."""
@@ -72,6 +78,17 @@ def array_loader(column: Callable[[str], Any]) -> Loader:
         return {h: arrays[h] for h in numbers}, {h: Categories.of_array(arrays[h]) for h in names}
 
     return load
+
+
+def decode_table(headers: tuple[str, ...], load: Loader, meta: Mapping[str, Any]) -> Table:
+    """The program DECODE states its unit and pixel alike in HDF5 and in CSV."""
+    unit = parse_unit(category_name(meta.get("xy_unit")))
+    stated = np.ravel(meta.get("px_size", ()))
+    known = stated.dtype.kind in "iuf" and stated.size and np.all(stated > 0)
+    sides = tuple(np.resize(stated, max(stated.size, 2)).tolist()) if known else ()
+    # DECODE scales z only where the pixel has a third side.
+    dialect = replace(DECODE, unit=unit, z_unit=unit if len(sides) == 3 else "nm")
+    return Table(dialect.name, headers, load, dialect, sides or None)
 
 
 def category_name(value: object) -> str:

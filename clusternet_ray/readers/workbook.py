@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
+import fastexcel
+import polars as pl
+
 from clusternet_ray.errors import InputError
 
 MAX_CELLS = 30_000_000
@@ -31,9 +34,6 @@ class _Extent(NamedTuple):
 
 def first_table(path: Path) -> tuple[str, tuple[str, ...]]:
     """The cells with tabs between them, and notes."""
-    import fastexcel
-    import polars as pl
-
     content = path.read_bytes()
     is_archive = content.startswith(b"PK")
     if is_archive:
@@ -47,7 +47,8 @@ def first_table(path: Path) -> tuple[str, tuple[str, ...]]:
         if min(sheet.shape) > 1:
             break
     text = sheet.write_csv(include_header=False, separator="\t") if sheet.width else ""
-    return text, (f"read only the sheet {name!r}",) if len(workbook.sheet_names) > 1 else ()
+    notes = (f"read only the sheet {name!r}",) if len(workbook.sheet_names) > 1 else ()
+    return text, notes
 
 
 def _check_archive(path: Path) -> None:
@@ -82,7 +83,8 @@ def _xlsx_extent(stream: IO[bytes]) -> _Extent:
     block = b""
     while more := stream.read(_BLOCK_BYTES):
         block = block[-200:] + more  # the overlap holds a cell that the last block cut in two
-        if cells := _FILLED_CELL.findall(block):
+        cells = _FILLED_CELL.findall(block)
+        if cells:
             letters.update(column for column, _ in cells)
             rows = max(rows, *map(int, {row for _, row in cells}))
             filled += len(cells)

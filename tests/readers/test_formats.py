@@ -154,7 +154,7 @@ from clusternet_ray.readers.options import ReadOptions
 assert "numpy" not in sys.modules
 from clusternet_ray.readers import read_dataset
 assert read_dataset({str(files.folder)!r}, ReadOptions(channels=("all",))).samples
-print(*{{"pandas", "polars", "h5py", "scipy", "yaml", "charset_normalizer"}} & sys.modules.keys())
+print(*{{"pandas", "polars", "h5py", "scipy", "yaml", "bs4"}} & sys.modules.keys())
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
 

@@ -45,7 +45,7 @@ def test_any_way_of_saving_gives_the_same_points(scratch, rows, dialect, encodin
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_long_tables_lose_no_row_between_blocks(files, monkeypatch, encoding):
-    monkeypatch.setattr("clusternet_ray.readers.rows._BLOCK_CHARACTERS", 5000)
+    monkeypatch.setattr("clusternet_ray.readers.text._BLOCK_CHARACTERS", 5000)
     content = "x [µm],y [µm],channel\r\n" + "".join(f"{i},1,{'βα'[i < 5000]}\r\n" for i in range(6000))
     sample = files.sample(files.text(content, encoding=encoding), channels="all")
     assert sample.points[:, 0].tolist() == list(range(0, 6_000_000, 1000))

@@ -115,7 +115,7 @@ def test_a_time_budget_ends_a_long_fold_cleanly(grid, tmp_path):
 
 @pytest.mark.parametrize(
     ("slow_step", "advice"),
-    [("readers.formats.parquet.read", "more --minutes"), ("study.results.statistics", "same command again")],
+    [("readers.parquet.read", "more --minutes"), ("study.results.statistics", "same command again")],
 )
 def test_a_time_budget_also_ends_reading_and_results(grid, tmp_path, monkeypatch, slow_step, advice):
     study = shutil.copytree(grid[1], tmp_path / "study") if "results" in slow_step else tmp_path / "study"

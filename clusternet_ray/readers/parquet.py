@@ -99,7 +99,10 @@ def _channel_labels(text: bytes) -> Mapping[str, str]:
         literal = ast.literal_eval(text.decode())
     except (ValueError, SyntaxError):
         return {}
-    pairs = literal.items() if isinstance(literal, dict) else enumerate(literal if isinstance(literal, list) else [])
-    labels = {category_name(number): category_name(name) for number, name in pairs}
+    if isinstance(literal, list):
+        literal = dict(enumerate(literal))
+    if not isinstance(literal, dict):
+        return {}
+    labels = {category_name(number): category_name(name) for number, name in literal.items()}
     uses = Counter(labels.values())
     return {number: name for number, name in labels.items() if name and uses[name] == 1}

@@ -9,7 +9,7 @@ import scipy.io
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.columns import AXES, Dialect
-from clusternet_ray.readers.formats.smap import smap_table
+from clusternet_ray.readers.hdf5 import smap_table
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import Table, array_loader, check_size
 

@@ -1,0 +1,111 @@
+"""Recognises a file by its content and hands it to its reader: one of ours, or a plug-in's."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from clusternet_ray.errors import InputError
+from clusternet_ray.plugins import Registry
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.table import Table
+
+START_BYTES = 1024
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A file format. docs/plugins.md has an example."""
+
+    recognises: Callable[[Path, bytes], bool]  # from a file's path and its first START_BYTES
+    read: Callable[[Path, ReadOptions], AbstractContextManager[Table]]
+    label: Callable[[Path], str | None] = lambda path: None  # the class that the file itself names
+
+
+def _is_hdf5_with(member: str, path: Path, start: bytes) -> bool:
+    if not (start.startswith(_HDF5) or start.startswith(_HDF5, 512)):  # MATLAB puts 512 bytes before it
+        return False
+    import h5py  # slow to import
+
+    with h5py.File(path, "r", locking=False) as file:
+        return member in file
+
+
+def _opens_with(words: bytes, start: bytes) -> bool:
+    return words in start[:64].replace(b"\0", b"").lower()  # UTF-16 too
+
+
+def _lazy(module: str, function: str) -> Callable[..., Any]:
+    """Polars, h5py, SciPy and Arrow each take a tenth of a second to import, and a dataset needs only one."""
+    imported = cache(lambda: import_module(f"clusternet_ray.readers.{module}"))
+    return lambda *arguments: getattr(imported(), function)(*arguments)
+
+
+# In the order in which they are tried. Plug-ins come between the two groups.
+_SPECIFIC = {
+    "parquet": Reader(lambda _, start: start.startswith(b"PAR1"), _lazy("parquet", "read"), _lazy("parquet", "label")),
+    "picasso": Reader(lambda path, start: _is_hdf5_with("locs", path, start), _lazy("hdf5", "read_picasso")),
+    "smap": Reader(lambda path, start: _is_hdf5_with("saveloc", path, start), _lazy("hdf5", "read_smap")),
+    "decode": Reader(lambda path, start: _is_hdf5_with("data/xyz", path, start), _lazy("hdf5", "read_decode")),
+    "decode_csv": Reader(lambda _, start: _opens_with(b"# decode emitterset", start), _lazy("text", "read_decode")),
+    "rapidstorm": Reader(lambda _, start: _opens_with(b"<localizations", start), _lazy("text", "read_rapidstorm")),
+}
+_GENERAL = {
+    "matlab": Reader(lambda _, start: start.startswith(b"MATLAB"), _lazy("matlab", "read"), _lazy("matlab", "label")),
+    "text": Reader(lambda _, start: True, _lazy("text", "read")),
+}
+READERS: Registry[Reader] = Registry("reader", _SPECIFIC | _GENERAL, Reader)
+
+
+def format_of(path: Path) -> str:
+    """The name in READERS of the first that recognises the file."""
+    start = _start_of(path)
+    return _own_format(_SPECIFIC, path, start) or _plugin_format(path, start) or _own_format(_GENERAL, path, start)
+
+
+def is_for_plugin(path: Path) -> bool:
+    """Whether a plug-in reads this file, whatever its extension suggests."""
+    return bool(READERS.plugins) and path.is_file() and bool(_plugin_format(path, _start_of(path)))
+
+
+@contextmanager
+def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
+    name = format_of(path)
+    try:
+        with READERS[name].read(path, options) as table:
+            yield table
+    except Exception as error:
+        if name in READERS.built_in or isinstance(error, InputError | MemoryError):
+            raise
+        raise _plugin_failure(name, error) from error
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return file.read(START_BYTES)
+
+
+def _own_format(readers: dict[str, Reader], path: Path, start: bytes) -> str:
+    return next((name for name, reader in readers.items() if reader.recognises(path, start)), "")
+
+
+def _plugin_format(path: Path, start: bytes) -> str:
+    for name in READERS.plugins:
+        try:
+            reader = READERS[name]
+        except InputError as error:
+            raise InputError(f"cannot be read. {error}") from error
+        try:
+            if reader.recognises(path, start):
+                return name
+        except Exception as error:
+            raise _plugin_failure(name, error) from error
+    return ""
+
+
+def _plugin_failure(name: str, error: Exception) -> InputError:
+    return InputError(f"makes the reader plug-in {name!r} fail ({error!r}). Check the file, or tell its author.")
