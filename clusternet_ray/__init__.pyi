@@ -1,4 +1,6 @@
 from .classifier import Classifier as Classifier
+from .cohort import Cohort as Cohort
+from .cohort import read_dataset as read_dataset
 from .demonstration import demo as demo
 from .errors import InputError as InputError
 from .errors import Unfinished as Unfinished
@@ -8,9 +10,8 @@ from .inspection import inspect as inspect
 from .messages import Progress as Progress
 from .prediction import predict as predict
 from .pyg import to_pyg as to_pyg
-from .readers import ReadOptions as ReadOptions
-from .readers import from_table as from_table
-from .readers import read_dataset as read_dataset
+from .readers.options import ReadOptions as ReadOptions
+from .readers.reading import from_table as from_table
 from .readers.writing import write_samples as write_samples
 from .reporting.maps import umap as umap
 from .reporting.report import report as report

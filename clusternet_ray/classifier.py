@@ -15,8 +15,8 @@ import torch
 from clusternet_ray.errors import Damaged, InputError
 from clusternet_ray.graphs import GraphSet, build_graphs
 from clusternet_ray.models import Network
-from clusternet_ray.readers import ReadOptions, conform
-from clusternet_ray.samples import Layout, Sample
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.samples import Layout, Sample, conform
 from clusternet_ray.storage import (
     Arrays,
     claim_folder,

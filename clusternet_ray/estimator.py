@@ -11,17 +11,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from clusternet_ray.classifier import Classifier
+from clusternet_ray.cohort import Cohort, read_one_each, sources_in_memory
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import familiar_ranges, measure, unfamiliar_notes
 from clusternet_ray.graphs import build_graphs
-from clusternet_ray.readers import ReadOptions, as_samples, common_layout, settle_groups
-from clusternet_ray.readers.dataset import doubts_about_groups, input_bytes
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.samples import samples_of
 from clusternet_ray.stats.scores import predicted_classes
-from clusternet_ray.training.checks import find_copies, training_problems
+from clusternet_ray.training.checks import FEWEST_FOLDS, find_copies, training_problems
 from clusternet_ray.training.fit import Task, fit_folds, torch_threads
 from clusternet_ray.training.recipe import Recipe, automatic_values, refuse_unknown
 from clusternet_ray.training.splits import TEST, Fold, assign_roles, number_blocks
-from clusternet_ray.workers import in_batches
 
 _OVERRULE = "Here, give fit the groups, or give read_dataset ReadOptions(independent=True)."
 
@@ -49,19 +49,23 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
         if self.networks < 1:
             raise InputError(f"networks must be at least 1, not {self.networks}.")
         self.classes_, labels = np.unique(y, return_inverse=True)
-        samples = [replace(sample, label=str(label)) for sample, label in zip(as_samples(X), y, strict=True)]
-        layout, problems = common_layout([s.name for s in samples], [s.layout for s in samples])
+        sources = [source._replace(label=str(label)) for source, label in zip(sources_in_memory(X), y, strict=True)]
+        cohort = read_one_each(sources)
+        cohort.settle_layout()
+        samples, layout, problems = cohort.samples, cohort.layout, list(cohort.problems)
         if groups is None:
-            problems += [f"{doubt} {_OVERRULE}" for doubt in doubts_about_groups(samples, ReadOptions())]
-            groups = settle_groups(samples, [1] * len(samples), ReadOptions())
-        samples = [replace(sample, group=group) for sample, group in zip(samples, groups, strict=True)]
+            problems += [f"{doubt} {_OVERRULE}" for doubt in cohort.doubts]
+        else:
+            samples = [replace(sample, group=group) for sample, group in zip(samples, groups, strict=True)]
         problems += [f"{s.name} is reserved, and fit trains on all that it gets." for s in samples if s.reserved]
         copies = find_copies(samples)
-        blocks, none = number_blocks([s.group for s in samples], copies), np.zeros(len(samples), bool)
-        raise_problems("The samples cannot be used", problems + training_problems(samples, copies, blocks, none, 3))
+        blocks = number_blocks([sample.group for sample in samples], copies)
+        reserved = np.zeros(len(samples), bool)
+        problems += training_problems(samples, copies, blocks, reserved, FEWEST_FOLDS)
+        raise_problems("The samples cannot be used", problems)
 
         parts = min(max(self.networks, 5), len(set(blocks)))
-        held_out = assign_roles(labels, blocks, none, parts, self.seed)[: min(parts, self.networks)] == TEST
+        held_out = assign_roles(labels, blocks, reserved, parts, self.seed)[: min(parts, self.networks)] == TEST
         folds = [Fold(n, np.flatnonzero(~row), np.flatnonzero(row), labels[:0]) for n, row in enumerate(held_out)]
         measures = measure(samples)
         automatic = automatic_values(measures["localizations"], 1 - 1 / parts)
@@ -86,10 +90,13 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
         """All classes are equally likely for a sample without clusters."""
         check_is_fitted(self)
         model = self.classifier_
-        samples = as_samples(X, model.reading.for_new_data(ReadOptions()))
-        if odd := [(n, note) for n, note in enumerate(unfamiliar_notes(model.familiar, measure(samples))) if note]:
-            warnings.warn(f"{len(odd)} of X are unfamiliar. X[{odd[0][0]}] is {odd[0][1]}", stacklevel=2)
-        return np.concatenate([model.probabilities(model.graphs(batch)) for batch in in_batches(samples, input_bytes)])
+        samples = read_one_each(sources_in_memory(X), model.reading.for_new_data(ReadOptions())).samples
+        notes = unfamiliar_notes(model.familiar, measure(samples))
+        odd = [number for number, note in enumerate(notes) if note]
+        if odd:
+            warnings.warn(f"{len(odd)} of X are unfamiliar. X[{odd[0]}] is {notes[odd[0]]}", stacklevel=2)
+        batches = Cohort.find(samples).map(lambda rows: model.probabilities(model.graphs(samples_of(rows))))
+        return np.concatenate([probabilities for _, probabilities in batches])
 
     def predict(self, X: Sequence[Any]) -> np.ndarray:
         best = predicted_classes(self.predict_proba(X))

@@ -29,4 +29,5 @@ def unfamiliar_notes(ranges: Mapping[str, Sequence[float]], measures: Mapping[st
     for name, (low, high) in ranges.items():
         for sample in np.flatnonzero((measures[name] < low / FAR) | (measures[name] > high * FAR)):
             reasons[sample].append(f"{name} {measures[name][sample]:.4g} against {low:.4g} to {high:.4g}")
-    return [f"far outside the training data, so not to be trusted: {'; '.join(r)}" if r else "" for r in reasons]
+    warning = "far outside the training data, so not to be trusted: "
+    return [warning + "; ".join(own) if own else "" for own in reasons]

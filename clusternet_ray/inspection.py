@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import Progress, listed
-from clusternet_ray.readers import Data, ReadOptions
-from clusternet_ray.readers.dataset import Dataset, common_layout, read_mixed
-from clusternet_ray.readers.options import ALL_CHANNELS
+from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.steps import advice_to_choose
-from clusternet_ray.samples import Sample
+from clusternet_ray.samples import Row, Sample, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.training.checks import find_copies, naming_problems, scale_notes, training_problems
 from clusternet_ray.training.recipe import automatic_values
@@ -32,72 +31,87 @@ def inspect(
         sheet: A PNG file to draw some samples of each class into, with the clusters that `quick` would use.
     """
     sheet = None if sheet is None else local_path(sheet, "--sheet")
-    dataset = _read(data, reading or ReadOptions(), progress or Progress())
-    samples = dataset.samples
-    copies = find_copies(samples)
-    blocks = number_blocks([sample.group for sample in samples], copies)
-    reserved = np.array([sample.reserved for sample in samples], bool)
-    if sheet is not None and samples:
-        _draw(samples, sheet)
-    dataset.notes += scale_notes(samples)
-    obstacles = naming_problems(samples) + training_problems(samples, copies, blocks, reserved, DEFAULT_FOLDS)
-    return _summarise(dataset) | {"training_problems": dataset.doubts + obstacles}
-
-
-def _read(data: Data, options: ReadOptions, progress: Progress) -> Dataset:
-    """As `read_dataset`, but where no channel is chosen, files are read whole and the need to choose is a note."""
-    dataset = read_mixed(data, replace(options, channels=options.channels or ALL_CHANNELS), progress)
-    layouts = [sample.layout for sample in dataset.samples]
+    options = reading or ReadOptions()
+    # Where no channel is chosen, files are read whole and the need to choose is a note.
+    cohort = Cohort.find(data, replace(options, channels=options.channels or ALL_CHANNELS))
+    details = []
+    for _, batch in cohort.map(_measure, progress=progress or Progress(), keep=sheet is not None):
+        details += batch
+    rows = cohort.usable
     if not options.channels:
-        holders = defaultdict(list)
-        for sample in dataset.samples:
-            holders[sample.channel_names].append(sample.name)
-        dataset.notes += [f"{listed(names, 3)}: {advice_to_choose(list(c))}" for c, names in holders.items() if c[1:]]
-        layouts = [replace(layout, channels=()) for layout in layouts]
-    dataset.layout, disagreements = common_layout([sample.name for sample in dataset.samples], layouts)
-    dataset.problems += disagreements
-    return dataset
+        _set_channels_aside(cohort)
+    cohort.settle_layout()
+    cohort.notes += scale_notes(rows)
+    if sheet is not None and rows:
+        _draw(cohort.samples, sheet)
+
+    copies = find_copies(rows)
+    blocks = number_blocks(cohort.groups, copies)
+    reserved = np.array([row.reserved for row in rows], bool)
+    obstacles = naming_problems(rows) + training_problems(rows, copies, blocks, reserved, DEFAULT_FOLDS)
+    return _summarise(cohort, details) | {"training_problems": cohort.doubts + obstacles}
 
 
-def _summarise(dataset: Dataset) -> dict[str, Any]:
+def _measure(rows: list[Row]) -> list[dict[str, Any]]:
+    """What is shown of each sample's localizations."""
+    details = []
+    for row, sample in with_samples(rows):
+        row.measure(sample)
+        mean = sample.points.mean(axis=0).tolist()
+        channels = {}
+        for place, name in enumerate(sample.channel_names):
+            channels[name] = int(np.count_nonzero(sample.channels == place))
+        details.append(
+            {
+                "sample": sample.name,
+                "localizations": len(sample.points),
+                "mean": mean[:2],
+                "mean_z": mean[2] if len(mean) > 2 else None,
+                "extent": np.ptp(sample.points, axis=0).tolist(),
+                "unit": sample.unit,
+                "dimensions": len(mean),
+                "channels": channels,
+            }
+        )
+    return details
+
+
+def _set_channels_aside(cohort: Cohort) -> None:
+    """Samples may differ in the channels that are yet to be chosen from."""
+    holders = defaultdict(list)
+    for row in cohort.usable:
+        if row.layout.channels:
+            holders[row.layout.channels].append(row.name)
+            row.layout = replace(row.layout, channels=())
+    for channels, names in holders.items():
+        if len(channels) > 1:
+            cohort.notes.append(f"{listed(names, 3)}: {advice_to_choose(list(channels))}")
+
+
+def _summarise(cohort: Cohort, details: list[dict[str, Any]]) -> dict[str, Any]:
     """Counts are of samples."""
-    samples = dataset.samples
+    rows = cohort.usable
+    groups = {(row.label, row.group) for row in rows if row.group}
     return {
-        "samples": [_describe(sample, dataset.formats[sample.name]) for sample in samples],
-        "localizations": sum(len(sample.points) for sample in samples),
-        "formats": _counts(dataset.formats[sample.name] for sample in samples),
-        "units": _counts(sample.unit or "none" for sample in samples),
-        "dimensions": _counts(f"{sample.layout.dimensions}D" for sample in samples),
-        "channels": _counts(name for sample in samples for name in sample.channel_names),
-        "classes": _counts(sample.label for sample in samples),
-        "groups": _counts(sample.group for sample in samples),
-        "groups_per_class": _counts(label for label, group in {(s.label, s.group) for s in samples} if group),
-        "unlabelled": sum(sample.label is None for sample in samples),
-        "reserved": sum(sample.reserved for sample in samples),
-        "simulated": any(sample.simulated for sample in samples),
-        "skipped": [{"sample": name, "reason": reason} for name, reason in dataset.skipped],
-        "passed_over": [{"file": name, "reason": reason} for name, reason in dataset.passed_over],
-        "notes": dataset.notes,
-        "problems": dataset.problems,
-    }
-
-
-def _describe(sample: Sample, format: str) -> dict[str, Any]:
-    mean = sample.points.mean(axis=0).tolist()
-    per_channel = [np.count_nonzero(sample.channels == place) for place in range(len(sample.channel_names))]
-    return {
-        "sample": sample.name,
-        "localizations": len(sample.points),
-        "mean": mean[:2],
-        "mean_z": mean[2] if len(mean) > 2 else None,
-        "extent": np.ptp(sample.points, axis=0).tolist(),
-        "unit": sample.unit,
-        "dimensions": len(mean),
-        "channels": dict(zip(sample.channel_names, map(int, per_channel), strict=True)),
-        "format": format,
-        "label": sample.label,
-        "group": sample.group,
-        "reserved": sample.reserved,
+        "samples": [
+            own | {"format": row.format, "label": row.label, "group": row.group, "reserved": row.reserved}
+            for row, own in zip(rows, details, strict=True)
+        ],
+        "localizations": sum(row.localizations for row in rows),
+        "formats": _counts(row.format for row in rows),
+        "units": _counts(row.layout.unit or "none" for row in rows),
+        "dimensions": _counts(f"{row.layout.dimensions}D" for row in rows),
+        "channels": _counts(name for own in details for name in own["channels"]),
+        "classes": _counts(row.label for row in rows),
+        "groups": _counts(cohort.groups),
+        "groups_per_class": _counts(label for label, _ in groups),
+        "unlabelled": sum(row.label is None for row in rows),
+        "reserved": sum(row.reserved for row in rows),
+        "simulated": any(row.simulated for row in rows),
+        "skipped": [{"sample": name, "reason": reason} for name, reason in cohort.skipped],
+        "passed_over": [{"file": name, "reason": reason} for name, reason in cohort.passed_over],
+        "notes": cohort.notes,
+        "problems": cohort.problems,
     }
 
 

@@ -1,94 +1,67 @@
 """`predict`: one row for every sample, classified or not."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from clusternet_ray.classifier import Classifier
-from clusternet_ray.errors import InputError
-from clusternet_ray.familiarity import measure, unfamiliar_notes
+from clusternet_ray.cohort import Cohort, Data
+from clusternet_ray.errors import InputError, raise_problems
+from clusternet_ray.familiarity import unfamiliar_notes
 from clusternet_ray.graphs import GraphSet, GraphSettings, build_graphs
 from clusternet_ray.messages import Progress
-from clusternet_ray.readers import Data, ReadOptions, conform, require_inputs
-from clusternet_ray.readers.dataset import Input, Missing, map_inputs, read_entries
-from clusternet_ray.samples import Layout, Sample
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.samples import Layout, Row, conform, samples_of, with_samples
 from clusternet_ray.settings import declared
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.storage import local_path, write_table
+from clusternet_ray.workers import BATCH_BYTES
 
 NO_CLUSTERS = "no cluster of three or more localizations was found"
 
 
-@dataclass(slots=True)
-class Row:
-    """A sample without its localizations."""
-
-    name: str
-    origin: int  # the number of its input
-    failure: str = ""
-    simulated: bool = False
+def new_cohort(classifier: Classifier, data: Data, reading: ReadOptions | None) -> Cohort:
+    """DATA as a model takes it, with the model's quality steps beside the user's options."""
+    cohort = Cohort.find(data, classifier.reading.for_new_data(reading or ReadOptions()))
+    raise_problems("The data cannot be read", cohort.problems)
+    return cohort
 
 
-@dataclass
-class Prepared:
-    """Rows in their inputs' order. Those without a failure are in `graphs` and `measures`."""
-
-    rows: list[Row] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    graphs: GraphSet | None = None
-    measures: dict[str, np.ndarray] = field(default_factory=dict)
-
-
-def prepare(
-    inputs: Sequence[Input],
-    options: ReadOptions,
-    layout: Layout,
-    settings: GraphSettings,
-    seed: int,
-    progress: Progress,
-) -> Iterator[Prepared]:
-    """Batch by batch, so that memory does not grow with the number of inputs."""
-    for part in map_inputs(partial(_prepare_batch, options, layout, settings, seed), inputs, settings.views):
-        for note in part.notes:
-            progress.say(note)
-        yield part
-        progress.count("Classifying", part.rows[-1].origin + 1, len(inputs))
+def graph_batches(
+    classifier: Classifier, cohort: Cohort, progress: Progress
+) -> Iterator[tuple[list[Row], GraphSet | None]]:
+    """Each batch's rows, and the graphs of those that are not missing, if there are any."""
+    settings = classifier.recipe.graphs
+    build = partial(_build_graphs, classifier.layout, settings, classifier.seed)
+    batch_bytes = BATCH_BYTES / settings.views
+    for rows, graphs in cohort.map(build, progress=progress, stage="Classifying", batch_bytes=batch_bytes):
+        for row in rows:
+            for note in row.notes:
+                progress.say(note)
+        yield rows, graphs
 
 
-def _prepare_batch(
-    options: ReadOptions, layout: Layout, settings: GraphSettings, seed: int, batch: Sequence[tuple[int, Input]]
-) -> Prepared:
-    prepared = Prepared()
-    usable: list[tuple[Row, Sample]] = []
-    for number, item in batch:
-        entries, notes = read_entries(item, options)
-        prepared.notes += notes
-        for entry in entries:
-            prepared.rows.append(row := Row(entry.name, number))
-            if isinstance(entry, Missing):
-                row.failure = entry.reason
-                continue
-            row.simulated = entry.simulated
-            try:
-                usable.append((row, conform(entry, layout)))
-            except InputError as error:
-                row.failure = str(error)
+def _build_graphs(layout: Layout, settings: GraphSettings, seed: int, rows: list[Row]) -> GraphSet | None:
+    """A sample that the model cannot take is marked as missing."""
+    for row, sample in with_samples(rows):
+        try:
+            row.sample, row.radius = conform(sample, layout), sample.radius
+        except InputError as error:
+            row.missing = str(error)
+    samples = samples_of(rows)
     try:
-        parts = [build_graphs([sample for _, sample in usable], settings, seed)] if usable else []
+        return build_graphs(samples, settings, seed) if samples else None
     except InputError:  # some sample is beyond the clustering's limits; the others must not suffer
         parts = []
-        for row, sample in usable:
+        for row, sample in with_samples(rows):
             try:
                 parts.append(build_graphs([sample], settings, seed))
             except InputError as error:
-                row.failure = str(error)
-    if parts:
-        prepared.graphs = GraphSet.concatenate(parts)
-        prepared.measures = measure([sample for row, sample in usable if not row.failure])
-    return prepared
+                row.missing = str(error)
+        return GraphSet.concatenate(parts) if parts else None
 
 
 @dataclass(frozen=True)
@@ -122,25 +95,46 @@ def predict(
         graphs = classifier.recipe.graphs
         declared(graphs)["views"].check("--views", views)
         classifier = replace(classifier, recipe=replace(classifier.recipe, graphs=replace(graphs, views=views)))
-    options = classifier.reading.for_new_data(reading or ReadOptions())
-    predictions = classify(classifier, require_inputs(data, options), options, progress or Progress())
+    predictions = classify(classifier, new_cohort(classifier, data, reading), progress or Progress())
     if out is not None:
-        header = ["sample", "predicted", *(f"p_{name}" for name in classifier.classes), "note"]
-        blank = [None] * len(classifier.classes)
-        rows = (
-            [p.sample, p.predicted, *([round(v, 8) for v in p.probabilities.values()] or blank), p.note]
-            for p in predictions
-        )
-        write_table(out, header, rows)
+        _write(out, classifier.classes, predictions)
     return predictions
 
 
-def classify(
-    classifier: Classifier, inputs: Sequence[Input], options: ReadOptions, progress: Progress
-) -> list[Prediction]:
-    """With exactly these options, which the caller has joined with the model's."""
-    parts = prepare(inputs, options, classifier.layout, classifier.recipe.graphs, classifier.seed, progress)
-    return [prediction for part in parts for prediction in _classify(classifier, part)]
+def classify(classifier: Classifier, cohort: Cohort, progress: Progress) -> list[Prediction]:
+    """One prediction for each of the cohort's rows."""
+    predictions: list[Prediction] = []
+    for rows, graphs in graph_batches(classifier, cohort, progress):
+        answers = iter([] if graphs is None else _answers(classifier, [row for row in rows if not row.missing], graphs))
+        for row in rows:
+            predictions.append(Prediction(row.name, None, {}, row.missing) if row.missing else next(answers))
+    return predictions
+
+
+def _answers(classifier: Classifier, rows: list[Row], graphs: GraphSet) -> list[Prediction]:
+    probabilities = classifier.probabilities(graphs)
+    labels = predicted_classes(probabilities).tolist()
+    measures = {
+        "localizations": np.array([row.localizations for row in rows]),
+        "radius": np.array([row.radius for row in rows]),
+    }
+    notes = unfamiliar_notes(classifier.familiar, measures)
+    answers = []
+    for row, label, own, note in zip(rows, labels, probabilities.tolist(), notes, strict=True):
+        if label < 0:
+            answers.append(Prediction(row.name, None, {}, NO_CLUSTERS))
+        else:
+            by_class = dict(zip(classifier.classes, own, strict=True))
+            answers.append(Prediction(row.name, classifier.classes[label], by_class, note))
+    return answers
+
+
+def _write(out: Path, classes: list[str], predictions: list[Prediction]) -> None:
+    lines = []
+    for prediction in predictions:
+        cells = [round(prediction.probabilities[name], 8) if prediction.probabilities else None for name in classes]
+        lines.append([prediction.sample, prediction.predicted, *cells, prediction.note])
+    write_table(out, ["sample", "predicted", *(f"p_{name}" for name in classes), "note"], lines)
 
 
 def _refuse_foreign_file(out: Path) -> None:
@@ -155,17 +149,3 @@ def _refuse_foreign_file(out: Path) -> None:
             header = file.readline(100_000).rstrip()
         if not (header.startswith("sample,predicted,") and header.endswith(",note")):
             raise InputError(f"{out} already exists and is not a table of predictions. Choose a new --out.")
-
-
-def _classify(classifier: Classifier, part: Prepared) -> Iterator[Prediction]:
-    answers: Iterator[tuple[int, list[float], str]] = iter(())
-    if part.graphs is not None:
-        probabilities = classifier.probabilities(part.graphs)
-        notes = unfamiliar_notes(classifier.familiar, part.measures)
-        answers = zip(predicted_classes(probabilities).tolist(), probabilities.tolist(), notes, strict=True)
-    for row in part.rows:
-        label, own, note = (-1, [], "") if row.failure else next(answers)
-        if label < 0:
-            yield Prediction(row.name, None, {}, row.failure or NO_CLUSTERS)
-        else:
-            yield Prediction(row.name, classifier.classes[label], dict(zip(classifier.classes, own, strict=True)), note)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from clusternet_ray.cohort import read_one_each, sources_in_memory
 from clusternet_ray.errors import raise_problems
 from clusternet_ray.graphs import build_graphs
-from clusternet_ray.readers import as_samples, common_layout
 from clusternet_ray.samples import Sample
 from clusternet_ray.training.recipe import Recipe, refuse_unknown
 
@@ -21,15 +21,18 @@ def to_pyg(samples: Sequence[Sample], seed: int = 0, **settings: Any) -> list[Da
     paper's. `y` numbers the sorted labels, where there are labels.
     """
     refuse_unknown(settings)
-    samples = as_samples(samples)
-    raise_problems("The samples differ", common_layout([s.name for s in samples], [s.layout for s in samples])[1])
+    cohort = read_one_each(sources_in_memory(samples))
+    cohort.settle_layout()
+    raise_problems("The samples differ", cohort.problems)
+    samples = cohort.samples
     graphs = build_graphs(samples, Recipe.from_values(settings | {"spacing": False}).graphs, seed)
     classes = sorted({sample.label for sample in samples if sample.label is not None})
     edges = np.stack(graphs.edges())
     edge_starts = edges[1].searchsorted(graphs.starts)
     found = []
     for graph in range(len(graphs)):
-        sample, (start, stop) = samples[graph // graphs.views], graphs.starts[graph : graph + 2]
+        sample = samples[graph // graphs.views]
+        start, stop = graphs.starts[graph : graph + 2]
         found.append(
             Data(
                 x=torch.tensor(graphs.features[start:stop]),

@@ -1,17 +1,23 @@
-"""One localization cloud, what is known about it, and where it comes from."""
+"""One localization cloud, where it comes from, its row in a cohort, and the layout that samples must share."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import xxhash
+from numpy.typing import ArrayLike
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.messages import listed
+
+T = TypeVar("T")
 
 LANDMARKS = 16
+_UNITS = {"nm": "nm", "px": "pixels of unknown size", None: "no stated unit"}
 _MIXERS = np.array([1, 2**32, 0x9E3779B97F4A7C15], np.uint64)  # one number per localization
 
 
@@ -63,7 +69,8 @@ class Sample:
             raise InputError(f"{self.name} has the unit {self.unit!r}. Convert it to 'nm', or give 'px' or None.")
         object.__setattr__(self, "points", points)
         for name in ("label", "group"):  # numbers from a data frame are names too
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 object.__setattr__(self, name, str(value))
 
     @property
@@ -96,20 +103,152 @@ class Sample:
 
 
 class Source(NamedTuple):
-    path: Path  # absolute
-    name: str  # unique in its dataset
+    """One input, before it is read. It can give any number of samples."""
+
+    content: Any  # a file's absolute path, an array or data frame, or a Sample
+    name: str  # unique among files
     label: str | None = None
     group: str | None = None
     reserved: bool = False
     folder: str | None = None  # a subfolder that names no class, and so most likely a patient or slide
-    doubt: str | None = None  # why its manifest's groups cannot be trusted for training
+    doubt: str | None = None  # why its group cannot be trusted for training
+
+    @property
+    def is_file(self) -> bool:
+        return isinstance(self.content, Path)
+
+    @property
+    def path(self) -> Path:
+        """Only a file has one."""
+        return self.content
+
+    @property
+    def sample(self) -> Sample | None:
+        return self.content if isinstance(self.content, Sample) else None
+
+    def size_in_bytes(self) -> int:
+        if self.sample:
+            return self.sample.points.nbytes
+        try:
+            return self.path.stat().st_size if self.is_file else 24 * len(self.content)  # as three coordinates
+        except (OSError, TypeError):  # reading it will report that
+            return 0
 
 
-class InMemory(NamedTuple):
-    """An array or data frame that is yet to be read."""
+@dataclass(slots=True)
+class Row:
+    """A cohort's table has one for each sample, and one for each sample or source that is missing."""
 
-    table: Any
     name: str
     label: str | None = None
     group: str | None = None
     reserved: bool = False
+    source: int = 0  # its place among the cohort's sources
+    missing: str = ""  # why there is no sample to use
+    unreadable: bool = False  # it is missing because its whole source could not be read
+    notes: Sequence[str] = ()  # from reading its source, on that source's first row
+    format: str = "unknown"
+    layout: Layout = Layout()
+    simulated: bool = False
+    localizations: int = 0
+    steps: Mapping[str, Any] = field(default_factory=dict)  # see `History.options`
+    sample: Sample | None = None  # for as long as its localizations are in memory
+
+    # These take a pass over the localizations, so they are filled in only where they are needed.
+    radius: float = 0.0
+    digest: str = ""
+    landmarks: ArrayLike = ()
+    checksum: str = ""  # changes with any change to the localizations
+    shard: str = ""  # the file that holds it in a study
+
+    @classmethod
+    def of(cls, sample: Sample, format: str) -> Self:
+        return cls(
+            sample.name,
+            sample.label,
+            sample.group,
+            sample.reserved,
+            format=format,
+            layout=sample.layout,
+            simulated=sample.simulated,
+            localizations=len(sample.points),
+            steps=sample.history.options,
+            sample=sample,
+        )
+
+    def measure(self, sample: Sample) -> None:
+        """Keep what the checks before training need of the localizations."""
+        self.radius, self.digest, self.landmarks = sample.radius, sample.digest, sample.landmarks
+
+
+def with_samples(rows: Iterable[Row]) -> list[tuple[Row, Sample]]:
+    """The rows that are not missing, each with its sample."""
+    return [(row, row.sample) for row in rows if row.sample and not row.missing]
+
+
+def samples_of(rows: Iterable[Row]) -> list[Sample]:
+    return [sample for _, sample in with_samples(rows)]
+
+
+def common_layout(rows: Sequence[Row]) -> tuple[Layout, list[str]]:
+    """The layout of these samples, and a problem for each way in which they differ."""
+    problems = []
+
+    def commonest(values: list[T], default: T, what: str, describe: Callable[[T], str], advice: str) -> T:
+        holders = defaultdict(list)
+        for row, value in zip(rows, values, strict=True):
+            holders[value].append(row.name)
+        if len(holders) > 1:
+            kinds = "; ".join(f"{describe(value)} in {listed(found, 3)}" for value, found in holders.items())
+            problems.append(f"The samples differ in {what}: {kinds}. {advice}")
+        return max(holders, key=lambda value: len(holders[value]), default=default)
+
+    units = [row.layout.unit for row in rows]
+    dimensions = [row.layout.dimensions for row in rows]
+    channels = [row.layout.channels for row in rows]
+    name_them = "Name the channels to use, with one --channel each."
+    layout = Layout(
+        commonest(units, None, "unit", _UNITS.__getitem__, _unit_advice(units)),
+        commonest(dimensions, 2, "dimensions", "{}D".format, "Drop z with --flatten, or remove the 2D files."),
+        commonest(channels, (), "channels", _channels, name_them),
+    )
+    return layout, problems
+
+
+def conform(sample: Sample, layout: Layout) -> Sample:
+    """The sample as a model with this layout takes it. Raises InputError where that would take a guess."""
+    if sample.unit != layout.unit:
+        if layout.unit == "nm":
+            advice = _unit_advice([sample.unit])
+        elif sample.unit is None:
+            advice = "If it has the same pixels, say so with --unit px."
+        else:
+            advice = "Train again with --unit or --pixel-size so that the model is in nm, or give files like those."
+        raise InputError(
+            f"{sample.name} has {_UNITS[sample.unit]}, and the training data had {_UNITS[layout.unit]}. {advice}"
+        )
+    if sample.layout.dimensions != layout.dimensions:
+        advice = "Drop z with --flatten." if layout.dimensions == 2 else "Name its z with --z, or train with --flatten."
+        raise InputError(
+            f"{sample.name} is {sample.layout.dimensions}D, and the model is {layout.dimensions}D. {advice}"
+        )
+    if set(sample.channel_names) != set(layout.channels):
+        advice = " ".join(f"--channel {name}" for name in layout.channels) or "one --channel"
+        raise InputError(
+            f"{sample.name} has {_channels(sample.channel_names)}, "
+            f"and the model takes {_channels(layout.channels)}. Give {advice}."
+        )
+    if sample.channels is None or sample.channel_names == layout.channels:
+        return sample
+    places = np.array([layout.channels.index(name) for name in sample.channel_names], dtype=sample.channels.dtype)
+    return replace(sample, channels=places[sample.channels], channel_names=layout.channels)
+
+
+def _channels(names: tuple[str, ...]) -> str:
+    return f"the channels {listed(names)}" if names else "one channel"
+
+
+def _unit_advice(units: Sequence[str | None]) -> str:
+    if None in units:
+        return "Say what files without a unit are in: --unit nm, --unit um, or --unit px with --pixel-size."
+    return "Give the pixel size in nm with --pixel-size."

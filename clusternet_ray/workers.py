@@ -39,12 +39,12 @@ def keep_freed_memory() -> None:
     bytes(32_000_000)
 
 
-def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int]) -> list[list[T]]:
+def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int], limit: float = BATCH_BYTES) -> list[list[T]]:
     """Consecutive batches, large enough to be worth sending to a worker and small enough to share the work evenly."""
     batches: list[list[T]] = []
     held = 0
     for item in items:
-        if not batches or held >= BATCH_BYTES or len(batches[-1]) >= BATCH_ITEMS:
+        if not batches or held >= limit or len(batches[-1]) >= BATCH_ITEMS:
             batches.append([])
             held = 0
         batches[-1].append(item)
@@ -77,7 +77,7 @@ def worker_pool(workers: int) -> Iterator[Callable[[Callable[[], R]], Callable[[
     Unlike the standard library's, loky's processes need no main guard in the caller's script. Results come back as
     files, since the pool would wait for ever for the rest of a long message from a worker that has been killed.
     """
-    from joblib.externals import loky
+    from joblib.externals import loky  # slow to import
 
     def submit(job: Callable[[], R]) -> Callable[[], R]:
         futures.append(pool.submit(_run_to_file, job, Path(folder, str(len(futures)))))

@@ -21,20 +21,20 @@ def study(tmp_path):
 
 @pytest.mark.parametrize("model", ["model", "lcf-model"])
 def test_a_stored_model_predicts_as_it_did(study, model):
-    found = [p.probabilities["positive"] for p in cn.predict(STORED / model, study.load_samples(range(20)))]
+    found = [p.probabilities["positive"] for p in cn.predict(STORED / model, study.cohort.load(range(20)))]
     assert found == pytest.approx([float(row["p_positive"]) for row in rows(STORED / f"{model}.csv")], abs=1e-5)
 
 
 @pytest.mark.parametrize("trial", [1, 2])
 def test_a_stored_studys_networks_predict_as_they_did(study, trial, tmp_path):
     model = cn.export(study.folder, tmp_path / "model", trial=trial, fold=0)
-    found = model.probabilities(model.graphs(study.load_samples(study.samples.fold(0).test)))
+    found = model.probabilities(model.graphs(study.cohort.load(study.splits.fold(0).test)))
     np.testing.assert_allclose(found, study.trials()[trial - 1].outputs(0)["test"], atol=1e-5)
 
 
 def test_a_stored_study_resumes_without_training_and_keeps_its_runs(study):
     saved, before = fold_files(study.folder), summary(study.folder)
-    after = cn.sweep(study.load_samples(range(20)), study.folder, SPACE)
+    after = cn.sweep(study.cohort.load(range(20)), study.folder, SPACE)
     assert fold_files(study.folder) == saved
     assert after["auroc"]["value"] == before["auroc"]["value"]
     assert after["reserved"]["auroc"]["value"] == before["reserved"]["auroc"]["value"]

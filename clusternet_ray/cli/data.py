@@ -1,4 +1,4 @@
-"""Commands about data: simulate and inspect."""
+"""Commands about data: simulate and inspect. Each imports its own work, so that `--help` answers at once."""
 
 import json
 import statistics
@@ -74,12 +74,16 @@ def _print_passed_over(entries: list[dict[str, str]]) -> None:
 def _print_summary(found: dict[str, Any]) -> None:
     counts = sorted(sample["localizations"] for sample in found["samples"])
     sizes = f"{counts[0]:,} to {counts[-1]:,} localizations (median {statistics.median(counts):,.0f})"
-    samples = counted(len(counts), "simulated " * found["simulated"] + "sample")
-    print(f"{samples} of {sizes if len(counts) > 1 else counted(counts[0], 'localization')}")
+    if len(counts) == 1:
+        sizes = counted(counts[0], "localization")
+    kind = "simulated sample" if found["simulated"] else "sample"
+    print(f"{counted(len(counts), kind)} of {sizes}")
     for key in ("formats", "units", "dimensions", "channels", "classes", "groups_per_class", "groups"):
-        if entries := [f"{name} ({count:,})" for name, count in found[key].items()]:
+        entries = [f"{name} ({count:,})" for name, count in found[key].items()]
+        if entries:
+            title = f"{key.replace('_', ' ').capitalize()}:"
             more = f", and {len(entries) - PROBLEMS_SHOWN:,} more" if len(entries) > PROBLEMS_SHOWN else ""
-            print(f"{key.replace('_', ' ').capitalize() + ':':18}{', '.join(entries[:PROBLEMS_SHOWN])}{more}")
+            print(f"{title:18}{', '.join(entries[:PROBLEMS_SHOWN])}{more}")
     if not found["groups"] and len(counts) > 1:
         print(f"{'Groups:':18}none, so samples count as independent. A manifest's column 'group' names patients.")
     for key in ("unlabelled", "reserved"):

@@ -1,4 +1,7 @@
-"""Commands that apply an exported model: predict, explain and umap."""
+"""Commands that apply an exported model: predict, explain and umap.
+
+Each imports its own work, since torch takes seconds and `--help` should answer at once.
+"""
 
 from collections import Counter
 from pathlib import Path
@@ -31,7 +34,8 @@ def predict(
     print(f"Wrote {out}. Classified: {found}.")
     if classifier.provenance.get("simulated"):
         print("The model was trained on simulated data.")
-    if doubtful := sum(bool(p.note) for p in predictions if p.predicted is not None):
+    doubtful = sum(1 for p in predictions if p.predicted is not None and p.note)
+    if doubtful:
         print(f"Far outside what the model was trained on: {doubtful:,}. See the column `note`.")
     _require_all([(p.sample, p.note) for p in predictions if p.predicted is None], len(predictions), "classified")
 
@@ -53,7 +57,8 @@ def explain(
     given: dict[str, Any] = {name: value for name, value in (("size", size), ("budget", budget)) if value is not None}
     found = explain(model, data, out, reading=reading, network=network, **given)
     print(f"Wrote {out / 'explanations.csv'}, with a picture for each sample beside it.")
-    if cautions := sum(bool(e.note) for e in found if e.subgraph is not None):
+    cautions = sum(1 for e in found if e.subgraph is not None and e.note)
+    if cautions:
         print(f"Explanations with a caution: {cautions:,}. See the column `note`.")
     _require_all([(e.sample, e.note) for e in found if e.subgraph is None], len(found), "explained")
 
@@ -77,7 +82,6 @@ def umap(
 def _require_all(failures: list[tuple[str, str]], total: int, verb: str) -> None:
     if failures:
         name, note = failures[0]
-        raise Unfinished(
-            f"{len(failures):,} of {total:,} samples could not be {verb}. "
-            f"The first: {note if name in note else f'{name}: {note}'}"
-        )
+        if name not in note:
+            note = f"{name}: {note}"
+        raise Unfinished(f"{len(failures):,} of {total:,} samples could not be {verb}. The first: {note}")

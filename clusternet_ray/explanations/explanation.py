@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from clusternet_ray.classifier import Classifier
+from clusternet_ray.cohort import Cohort
 from clusternet_ray.errors import InputError
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, check_limits, find_subgraph
 from clusternet_ray.graphs import GraphSet, build_graphs, cluster_labels
 from clusternet_ray.messages import Progress, suggest
 from clusternet_ray.prediction import classify
-from clusternet_ray.readers import ReadOptions, conform
-from clusternet_ray.readers.dataset import Missing, read_entries
-from clusternet_ray.samples import Sample
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.samples import Row, Sample, conform
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.training.fit import torch_threads
 
@@ -66,19 +66,20 @@ def explain_sample(
         budget: The search's work, in clusters put through the network.
     """
     check_request(classifier, size, network, budget)
-    entries, _ = read_entries(sample, classifier.reading.for_new_data(ReadOptions()))
-    if len(entries) > 1:
-        return Explanation(sample.name, note=f"the model cuts it into {len(entries):,} samples; `explain` takes each")
-    return explain_entry(classifier, entries[0], size, network, budget)
+    cohort = Cohort.find(sample, classifier.reading.for_new_data(ReadOptions()))
+    cohort.read()
+    rows = cohort.rows
+    if len(rows) > 1:
+        return Explanation(sample.name, note=f"the model cuts it into {len(rows):,} samples; `explain` takes each")
+    return explain_row(classifier, rows[0], size, network, budget)
 
 
-def explain_entry(
-    classifier: Classifier, sample: Sample | Missing, size: int, network: str | None, budget: int
-) -> Explanation:
+def explain_row(classifier: Classifier, row: Row, size: int, network: str | None, budget: int) -> Explanation:
     """As `explain_sample`, for what reading gave. No step is taken again."""
-    if isinstance(sample, Missing):
-        return Explanation(sample.name, note=sample.reason)
-    [prediction] = classify(classifier, [sample], ReadOptions(), Progress(quiet=True))
+    sample = row.sample
+    if sample is None:
+        return Explanation(row.name, note=row.missing)
+    [prediction] = classify(classifier, Cohort.find(sample), Progress(quiet=True))
     if prediction.predicted is None:
         return Explanation(sample.name, note=prediction.note)
     target, probability = classifier.classes.index(prediction.predicted), prediction.probabilities[prediction.predicted]

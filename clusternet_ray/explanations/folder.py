@@ -7,14 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from clusternet_ray.classifier import Classifier
-from clusternet_ray.explanations.explanation import Explanation, check_request, explain_entry
+from clusternet_ray.cohort import Data
+from clusternet_ray.explanations.explanation import Explanation, check_request, explain_row
 from clusternet_ray.explanations.picture import explanation_figure
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE
 from clusternet_ray.messages import Progress
 from clusternet_ray.plotting import save_figure
-from clusternet_ray.readers import Data, ReadOptions, require_inputs
-from clusternet_ray.readers.dataset import Missing, read_entries
-from clusternet_ray.samples import Sample
+from clusternet_ray.prediction import new_cohort
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.samples import Row
 from clusternet_ray.storage import claim_folder, local_path, safe_file_name, write_table
 from clusternet_ray.workers import in_workers
 
@@ -84,41 +85,45 @@ def explain(
     classifier = Classifier.of(model)
     check_request(classifier, size, network, budget)
     out, progress = local_path(out, "--out").absolute(), progress or Progress()
-    options = classifier.reading.for_new_data(reading or ReadOptions())
-    inputs = require_inputs(data, options)
+    cohort = new_cohort(classifier, data, reading)
     claim_folder(out, "explanation")
     for stale in [out / EXPLANATIONS, out / CLUSTERS, *out.glob(f"*{PICTURE_SUFFIX}")]:
         stale.unlink(missing_ok=True)
 
-    expected, taken = len(inputs), set[str]()  # one sample per file, until a file turns out to hold more
+    expected = len(cohort.sources)  # one sample per file, until a file turns out to hold more
+    taken: set[str] = set()
 
-    def read_in_turn() -> Iterator[tuple[Sample | Missing, Path]]:
+    def read_in_turn() -> Iterator[tuple[Row, Path]]:
+        """The search is slow and one file can hold many samples, so workers get samples, not batches of files."""
         nonlocal expected
-        for item in inputs:
-            entries, notes = read_entries(item, options)
-            expected += len(entries) - 1
-            for note in notes:
-                progress.say(note)
-            yield from ((entry, out / (safe_file_name(entry.name, taken) + PICTURE_SUFFIX)) for entry in entries)
+        for _, rows in cohort.map(_with_localizations, runner=map):
+            expected += len(rows) - len({row.source for row in rows})
+            for row in rows:
+                for note in row.notes:
+                    progress.say(note)
+                yield row, out / (safe_file_name(row.name, taken) + PICTURE_SUFFIX)
 
     jobs = read_in_turn()
     first = list(itertools.islice(jobs, PARALLEL_SAMPLES))
-    spread = in_workers if len(first) == PARALLEL_SAMPLES else map
+    runner = in_workers if len(first) == PARALLEL_SAMPLES else map
     explanations: list[Explanation] = []
     progress.count("Explaining samples", 0, expected)
-    for explanation in spread(partial(_run, classifier, size, network, budget), itertools.chain(first, jobs)):
+    for explanation in runner(partial(_run, classifier, size, network, budget), itertools.chain(first, jobs)):
         explanations.append(explanation)
         progress.count("Explaining samples", len(explanations), expected)
     write_tables(out, explanations, classifier.layout.dimensions)
     return explanations
 
 
-def _run(
-    classifier: Classifier, size: int, network: str | None, budget: int, job: tuple[Sample | Missing, Path]
-) -> Explanation:
-    entry, picture = job
-    explanation = explain_entry(classifier, entry, size, network, budget)
-    if isinstance(entry, Missing):
+def _with_localizations(rows: list[Row]) -> list[Row]:
+    """Copies, since the cohort's own rows let go of their samples."""
+    return [replace(row) for row in rows]
+
+
+def _run(classifier: Classifier, size: int, network: str | None, budget: int, job: tuple[Row, Path]) -> Explanation:
+    row, picture = job
+    explanation = explain_row(classifier, row, size, network, budget)
+    if row.sample is None:
         return explanation
-    save_figure(explanation_figure(classifier, entry, explanation), picture)
+    save_figure(explanation_figure(classifier, row.sample, explanation), picture)
     return replace(explanation, picture=picture.name)

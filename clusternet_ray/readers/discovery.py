@@ -161,13 +161,6 @@ def _is_drift_table(text: "Text", header: "Header | None", options: ReadOptions)
     return bool(is_gradual or (frame and passes_zero))
 
 
-class Survey(NamedTuple):
-    sources: list[Source]
-    problems: list[str]
-    notes: list[str]
-    passed_over: list[tuple[str, str]]  # files that are not samples, relative to DATA, and why
-
-
 class _Glance(NamedTuple):
     """What a file says about itself before its rows are read."""
 
@@ -176,27 +169,25 @@ class _Glance(NamedTuple):
     is_output: bool = False
 
 
-def find_sources(data: Path) -> tuple[list[Source], list[str]]:
-    """The sources of a file, folder or manifest, and every problem found on the way."""
-    found = survey(data, ReadOptions())
-    return found.sources, found.problems
-
-
-def survey(data: Path, options: ReadOptions) -> Survey:
+def find_sources(data: Path, options: ReadOptions) -> tuple[list[Source], list[str], list[str], list[tuple[str, str]]]:
+    """The sources of a file, folder or manifest, the problems, the notes, and each file passed over with the reason."""
     data = Path(os.path.abspath(Path(data).expanduser()))  # noqa: PTH100, since a link keeps its own name and folder
     try:
         if data.is_dir():
-            found = _from_folder(data, options)
-        elif not data.exists():
-            problem = f"{data} does not exist. Give a localization file, a folder of them, or a manifest."
-            return Survey([], [problem], [], [])
-        elif (glance := _glance(data)).is_manifest:
-            found = Survey(*_from_manifest(data), [], [])
-        else:
-            found = Survey([Source(data, "", glance.label)], [], [], [])
+            return _from_folder(data, options)
+        sources, problems = _from_file(data)
     except Exception as error:
-        return Survey([], [describe_failure(data, error)], [], [])
-    return found._replace(sources=_named(found.sources))
+        sources, problems = [], [describe_failure(data, error)]
+    return _named(sources), problems, [], []
+
+
+def _from_file(path: Path) -> tuple[list[Source], list[str]]:
+    if not path.exists():
+        return [], [f"{path} does not exist. Give a localization file, a folder of them, or a manifest."]
+    glance = _glance(path)
+    if glance.is_manifest:
+        return _from_manifest(path)
+    return [Source(path, "", glance.label)], []
 
 
 def _glance(path: Path) -> _Glance:
@@ -227,12 +218,17 @@ def _from_manifest(path: Path) -> tuple[list[Source], list[str]]:
     return sources, problems
 
 
-def _from_folder(folder: Path, options: ReadOptions) -> Survey:
+def _from_folder(
+    folder: Path, options: ReadOptions
+) -> tuple[list[Source], list[str], list[str], list[tuple[str, str]]]:
     reasons = dict(_walk(folder, set()))
     manifests = [path for path in reasons if path.name.lower() in _MANIFESTS and path.parent == folder]
-    sources, problems = _from_manifest(manifests[0]) if len(manifests) == 1 else ([], [])
-    for path in [source.path for source in sources] + (manifests if len(manifests) == 1 else []):
-        reasons.pop(path, None)
+    sources: list[Source] = []
+    problems: list[str] = []
+    if len(manifests) == 1:
+        sources, problems = _from_manifest(manifests[0])
+        for path in [*manifests, *(source.path for source in sources)]:
+            reasons.pop(path, None)
 
     glances, other_manifests = {}, []
     for path in reasons:
@@ -255,7 +251,7 @@ def _from_folder(folder: Path, options: ReadOptions) -> Survey:
                 f"{manifests[0]} does not list {listed([str(path.relative_to(folder)) for path in glances], 5)}. "
                 "Add them, or give the manifest itself as DATA to leave them out."
             )
-        return Survey(sources, problems, [], passed_over)
+        return _named(sources), problems, [], passed_over
 
     problems = [
         f"{path} is a manifest, as it lists files. Give it as DATA instead of the folder, or move it away."
@@ -265,17 +261,22 @@ def _from_folder(folder: Path, options: ReadOptions) -> Survey:
         problems.append(f"{folder} holds no localization files. docs/data.md lists the formats.")
     places = {path: path.parts[len(folder.parts) : -1] for path in glances}
     folders, has_splits = meaningful_folders(set(places.values()))
-    labels, conflicts = _labels([(p, next(iter(folders[places[p]]), None), g.label) for p, g in glances.items()])
-    sources = [
-        Source(path, "", label, folder=next((name for name in folders[places[path]] if name != label), None))
-        for path, label in zip(glances, labels, strict=True)
-    ]
-    return Survey(sources, problems + conflicts, [POOLED_SPLITS] if has_splits else [], passed_over)
+    files = []
+    for path, glance in glances.items():
+        subfolders = folders[places[path]]
+        files.append((path, subfolders[0] if subfolders else None, glance.label))
+    labels, conflicts = _labels(files)
+    for path, label in zip(glances, labels, strict=True):
+        others = [name for name in folders[places[path]] if name != label]
+        sources.append(Source(path, "", label, folder=others[0] if others else None))
+    notes = [POOLED_SPLITS] if has_splits else []
+    return _named(sources), problems + conflicts, notes, passed_over
 
 
 def _walk(folder: Path, ancestors: set[Path]) -> Iterator[tuple[Path, str | None]]:
     """Each file or closed folder, and the reason if its name or place shows that it holds no sample."""
-    if (real := folder.resolve()) in ancestors:
+    real = folder.resolve()
+    if real in ancestors:
         yield folder, "is a link to a folder above it"
         return
     with os.scandir(folder) as scan:
@@ -307,7 +308,9 @@ def _labels(files: Sequence[tuple[Path, str | None, str | None]]) -> tuple[list[
         if own is not None and folder in folders_of and folder != own
     ]
     by_folder = len({folder for _, folder, _ in files}) > 1 and all(len(found) == 1 for found in folders_of.values())
-    return [(folder or own) if by_folder else (own or folder) for _, folder, own in files], conflicts
+    if by_folder:
+        return [folder or own for _, folder, own in files], conflicts
+    return [own or folder for _, folder, own in files], conflicts
 
 
 def _named(sources: Sequence[Source]) -> list[Source]:

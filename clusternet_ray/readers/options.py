@@ -33,13 +33,20 @@ class Filter(NamedTuple):
         try:
             if operator.startswith("="):
                 first, dots, last = (part.strip() for part in bounds.partition(".."))
-                low, high = float(first or "-inf"), float((last or "inf") if dots else first)
+                if dots:
+                    low, high = float(first or "-inf"), float(last or "inf")
+                else:
+                    low = high = float(first)
+            elif operator.startswith(">"):
+                low, high = float(bounds), math.inf
             else:
-                outwards = math.inf if operator.startswith(">") else -math.inf
-                bound = float(bounds) if operator.endswith("=") else math.nextafter(float(bounds), outwards)
-                low, high = (bound, outwards) if outwards > 0 else (outwards, bound)
+                low, high = -math.inf, float(bounds)
         except ValueError:
             raise InputError(advice) from None
+        if operator == ">":
+            low = math.nextafter(low, math.inf)
+        elif operator == "<":
+            high = math.nextafter(high, -math.inf)
         if not low <= high:
             raise InputError(f"--filter {text!r} keeps nothing. Put the lower bound first.")
         return cls(match["column"], low, high)
@@ -82,7 +89,9 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name in ("channels", "filters"):
             given = getattr(self, name) or ()
-            texts = (str(text).strip() for text in ([given] if isinstance(given, str | int) else given))
+            if isinstance(given, str | int):
+                given = [given]
+            texts = [str(text).strip() for text in given]
             object.__setattr__(self, name, tuple(dict.fromkeys(texts)))
         if self.background is not None:
             object.__setattr__(self, "background", str(self.background))
@@ -142,7 +151,8 @@ class ReadOptions:
         if not done:
             return self.steps
         steps = {**done, **self.steps}
-        if filters := list(dict.fromkeys([*done.get("filters", ()), *self.filters])):
+        filters = list(dict.fromkeys([*done.get("filters", ()), *self.filters]))
+        if filters:
             steps["filters"] = filters
         if self.channels == ALL_CHANNELS:  # all of those that were chosen before
             steps["channels"] = done.get("channels", steps["channels"])

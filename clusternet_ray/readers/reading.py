@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from clusternet_ray.errors import InputError, raise_problems
@@ -13,9 +14,7 @@ from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.repeats import may_repeat
 from clusternet_ray.readers.steps import Units, cut, read_cloud
 from clusternet_ray.readers.table import Table, category_name, describe_failure
-from clusternet_ray.samples import History, InMemory, Sample, Source
-
-Input = Source | InMemory | Sample
+from clusternet_ray.samples import History, Row, Sample, Source, samples_of
 
 _COLUMN_OPTIONS = ("x", "y", "z", "channel_column", "split_by", "background")
 _FOR_SOME_FILES = ("unit", "z_unit", "pixel_size", "background")  # in a mixed dataset, others may have no use for them
@@ -24,45 +23,37 @@ _ONLY_POSITIONS = "A Sample holds only positions and channels, so give such opti
 DEFAULTS = ReadOptions()
 
 
-@dataclass
-class Reading:
-    """What one file gave. With a problem, it gave no samples."""
+def read_source(source: Source, options: ReadOptions = DEFAULTS) -> list[Row]:
+    """A row for each of its samples, and then for each that is left out. A bad source gives a row, not an exception.
 
-    samples: list[Sample] = field(default_factory=list)
-    format: str = "unknown"
-    notes: list[str] = field(default_factory=list)  # each starts with the source's name
-    skipped: list[tuple[str, str]] = field(default_factory=list)  # (sample, reason)
-    problem: str | None = None
-
-
-def read_source(source: Input, options: ReadOptions = DEFAULTS) -> Reading:
-    """Read one input. A bad one gives a problem, not an exception. Groups are the manifest's until `settle_groups`."""
+    Groups are the manifest's until the cohort settles them.
+    """
     try:
-        if isinstance(source, Sample) and _is_ready(source, options):
-            return Reading([source], "in memory")
+        if source.sample and _is_ready(source.sample, options):
+            return [Row.of(source.sample, "in memory")]
         with _opened(source, options) as (table, remaining):
             return _read_table(table, source, remaining)
     except Exception as error:
-        problem = describe_failure(source.path if isinstance(source, Source) else source.name, error)
-        if isinstance(source, Sample) and "Its columns are" in problem:
+        problem = describe_failure(source.path if source.is_file else source.name, error)
+        if source.sample and "Its columns are" in problem:
             problem = f"{problem} {_ONLY_POSITIONS}"
-        return Reading(problem=problem)
+        return [Row(source.name, missing=problem, unreadable=True)]
 
 
-def idle_option_problems(inputs: Sequence[Input], options: ReadOptions) -> list[str]:
-    """A problem for each option that applies to no input. The first input usually settles that they all do."""
+def idle_option_problems(sources: Sequence[Source], options: ReadOptions) -> list[str]:
+    """A problem for each option that applies to no source. The first source usually settles that they all do."""
     suspects = {name for name in _FOR_SOME_FILES if name in options.steps and options.insists_on(name)}
     reasons: dict[str, str] = {}
-    for item in inputs:
+    for source in sources:
         if not suspects:
             break
         try:
-            with _opened(item, options) as (table, remaining):
+            with _opened(source, options) as (table, remaining):
                 idle = _idle_options(table, remaining, "background" in suspects)
         except Exception:  # reading it will report that
             continue
         suspects &= idle.keys()
-        reasons = {name: f"{item.name} {reason}" for name, reason in idle.items()} | reasons
+        reasons = {name: f"{source.name} {reason}" for name, reason in idle.items()} | reasons
     return [
         f"--{name.replace('_', '-')} {getattr(options, name)} applies to none of the data: {reason}. "
         "Correct it, or leave it out."
@@ -78,20 +69,24 @@ def from_table(
 
     Raises InputError if there are none. Rows and samples that are left out are logged as warnings.
     """
-    item = InMemory(table, name, label, group)
-    raise_problems(f"{name} cannot be read", idle_option_problems([item], options))
-    return require_samples(item, options)
+    if isinstance(table, Path | Sample):
+        raise InputError(f"{name} is not an array or data frame. Give files and samples to read_dataset.")
+    source = Source(table, name, label, group)
+    raise_problems(f"{name} cannot be read", idle_option_problems([source], options))
+    return require_samples(read_source(source, options))
 
 
-def require_samples(item: Input, options: ReadOptions) -> list[Sample]:
-    """For callers that have no table of results to put notes and problems in."""
-    reading = read_source(item, options)
-    skipped = [f"{sample} {reason}" for sample, reason in reading.skipped]
-    if not reading.samples:
-        raise InputError(reading.problem or f"{skipped[0]}.")
-    for note in reading.notes + skipped:
+def require_samples(rows: Sequence[Row]) -> list[Sample]:
+    """The samples of one source, for callers that have no table of results to put notes and problems in."""
+    first, samples = rows[0], samples_of(rows)
+    if first.unreadable:
+        raise InputError(first.missing)
+    skipped = [f"{row.name} {row.missing}" for row in rows if row.missing]
+    if not samples:
+        raise InputError(f"{skipped[0]}.")
+    for note in [*first.notes, *skipped]:
         logging.getLogger(__name__).warning(note)
-    return reading.samples
+    return samples
 
 
 def _is_ready(sample: Sample, options: ReadOptions) -> bool:
@@ -102,27 +97,28 @@ def _is_ready(sample: Sample, options: ReadOptions) -> bool:
 
 
 @contextmanager
-def _opened(item: Input, options: ReadOptions) -> Iterator[tuple[Table, ReadOptions]]:
+def _opened(source: Source, options: ReadOptions) -> Iterator[tuple[Table, ReadOptions]]:
     """The table, and the options that it has not been through yet."""
-    if isinstance(item, Source):
-        with open_table(item.path, options) as table:
+    if source.is_file:
+        with open_table(source.path, options) as table:
             remaining = options.without(table.history.options) if table.history else options
             # A written file keeps all of its channels, and so needs the choice again.
             yield table, replace(remaining, channels=options.channels) if table.channel_names else remaining
         return
     from clusternet_ray.readers.frames import as_table, sample_table  # Arrow is slow to import
 
-    if isinstance(item, InMemory):
-        yield as_table(item.table), options
+    sample = source.sample
+    if sample is None:
+        yield as_table(source.content), options
         return
     # A model's column names say nothing about a Sample.
     unnamed: dict[str, Any] = {name: None for name in _COLUMN_OPTIONS if not options.insists_on(name)}
     if options.insists_on("background"):
         unnamed.pop("split_by", None)
-    remaining = replace(options.without(item.history.options), **unnamed)
-    if item.channel_names and not remaining.channels:
+    remaining = replace(options.without(sample.history.options), **unnamed)
+    if sample.channel_names and not remaining.channels:
         remaining = replace(remaining, channels=ALL_CHANNELS)
-    yield sample_table(item), remaining
+    yield sample_table(sample), remaining
 
 
 def _idle_options(table: Table, options: ReadOptions, with_background: bool) -> dict[str, str]:
@@ -135,36 +131,40 @@ def _idle_options(table: Table, options: ReadOptions, with_background: bool) -> 
     return idle
 
 
-def _read_table(table: Table, source: Input, options: ReadOptions) -> Reading:
+def _read_table(table: Table, source: Source, options: ReadOptions) -> list[Row]:
     cloud = read_cloud(table, options)
     if not len(cloud.points) and not options.min_localizations:
         if any("left out" in note for note in cloud.notes):
             raise InputError(f"has no localizations left ({'; '.join(cloud.notes)}). Check the file and the options.")
         raise InputError("holds no localizations. Remove it, or leave such files out with --min-localizations 1.")
-    reading = Reading(format=table.format, notes=[f"{source.name}: {note}" for note in cloud.notes])
     before = table.history or History()
-    steps, pieces = options.after(before.options), cut(cloud, options.tile) or [("", slice(None))]
-    # Files get their groups from `settle_groups` as they are read. Pieces of a table in memory may meet it later.
-    cut_from = before.cut_from or (source.name if pieces[0][0] and not isinstance(source, Source) else None)
-    for suffix, rows in pieces:
-        name, points = source.name + suffix, cloud.points[rows]
+    steps = options.after(before.options)
+    pieces = cut(cloud, options.tile) or [("", slice(None))]
+    # Files get their groups as their cohort is read. Pieces of a table in memory may join a cohort later.
+    cut_from = before.cut_from
+    if not cut_from and pieces[0][0] and not source.is_file:
+        cut_from = source.name
+    rows, skipped = [], []
+    for suffix, members in pieces:
+        name, points = source.name + suffix, cloud.points[members]
         if len(points) < options.min_localizations:
             reason = f"has {len(points):,} localizations, fewer than --min-localizations {options.min_localizations}"
-            reading.skipped.append((name, reason))
+            skipped.append(Row(name, missing=reason, format=table.format))
             continue
-        reading.samples.append(
-            Sample(
-                name,
-                points,
-                label=source.label,
-                group=source.group,
-                reserved=source.reserved,
-                unit=cloud.unit,
-                channels=cloud.channels[rows].astype(int) if cloud.channel_names else None,
-                channel_names=cloud.channel_names,
-                file_scale=cloud.file_scale,
-                simulated=table.simulated,
-                history=History(steps, len(points), cut_from, before.doubt, before.doubted_group),
-            )
+        sample = Sample(
+            name,
+            points,
+            label=source.label,
+            group=source.group,
+            reserved=source.reserved,
+            unit=cloud.unit,
+            channels=cloud.channels[members].astype(int) if cloud.channel_names else None,
+            channel_names=cloud.channel_names,
+            file_scale=cloud.file_scale,
+            simulated=table.simulated,
+            history=History(steps, len(points), cut_from, before.doubt, before.doubted_group),
         )
-    return reading
+        rows.append(Row.of(sample, table.format))
+    rows += skipped
+    rows[0].notes = [f"{source.name}: {note}" for note in cloud.notes]
+    return rows

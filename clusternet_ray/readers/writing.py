@@ -49,7 +49,9 @@ def write_samples(samples: Iterable[Sample], out: Path | str) -> int:
 
 def _file_stem(name: str, taken: set[str]) -> str:
     """The name itself where every file system can hold it. Some do not tell upper from lower case."""
-    base = name if _FIT_FOR_A_FILE.fullmatch(name) else re.sub("[^A-Za-z0-9]+", "_", name)[:100].strip("_") or "sample"
+    base = name
+    if not _FIT_FOR_A_FILE.fullmatch(name):
+        base = re.sub("[^A-Za-z0-9]+", "_", name)[:100].strip("_") or "sample"
     stem = base
     while stem.lower() in taken:
         stem = f"{base}_{len(taken)}" if stem == base else f"{stem}_"
@@ -72,13 +74,17 @@ def _row(sample: Sample, file: str) -> dict[str, Any]:
     row: dict[str, Any] = {"file": file, "split": "reserved" if sample.reserved else None}
     exact: dict[str, str | None] = {"name": sample.name}
     for column, text in (("label", sample.label), ("group", sample.group)):
-        is_tidy = text is None or (text.isprintable() and text == unicodedata.normalize("NFC", text).strip() != "")
-        row[column] = text if is_tidy else None
-        if not is_tidy:
-            exact[column] = text
+        if text is None or _is_tidy(text):
+            row[column] = text
+        else:
+            row[column], exact[column] = None, text
     if sample.doubt:
         exact |= {"doubt": sample.doubt, "doubted_group": sample.group}
     return row | {"as_written": exact}
+
+
+def _is_tidy(text: str) -> bool:
+    return bool(text) and text.isprintable() and text == unicodedata.normalize("NFC", text).strip()
 
 
 def _write_manifest(path: Path, rows: list[dict[str, Any]]) -> None:

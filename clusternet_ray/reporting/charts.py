@@ -1,5 +1,6 @@
 """The report's charts of the data, the predictions, the search and the training."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
+from clusternet_ray.graphs import CLUSTERINGS
 from clusternet_ray.plotting import AXIS_UNITS, BLUE, GREY, INK, VERMILION, add_legend, class_colours, shortened, styled
-from clusternet_ray.settings import Value, written
+from clusternet_ray.settings import LENGTH, Value, declared, written
 from clusternet_ray.stats.scores import METRICS, reliability
-from clusternet_ray.study.folder import varied_settings
+from clusternet_ray.study.folder import Trial, varied_settings
 from clusternet_ray.study.results import Results
-from clusternet_ray.study.summary import BASELINES
+from clusternet_ray.study.summary import BASELINES, Estimates, scored
+from clusternet_ray.training.recipe import applicable_settings
 
 METRIC_NAMES = {"auroc": "AUROC", "balanced_accuracy": "Balanced accuracy"}
 NAMED_CURVES = 8
@@ -30,11 +33,13 @@ SCORE = "Validation AUROC"
 @styled()
 def verdict_figure(results: Results) -> Figure:
     summary = results.summary
-    rows = {"Network: the headline": (summary, BLUE)}
-    for name, key in (("Network: per group", "per_group"), ("Network: reserved set", "reserved")):
-        if "auroc" in (summary[key] or {}):
-            rows[name] = summary[key], BLUE
-    rows |= {f"Baseline: {BASELINES[key]}": (own, "#777777") for key, own in summary["baselines"].items()}
+    rows: dict[str, tuple[Estimates, str]] = {"Network: the headline": (summary, BLUE)}
+    if per_group := summary["per_group"]:
+        rows["Network: per group"] = per_group, BLUE
+    if reserved := scored(summary["reserved"]):
+        rows["Network: reserved set"] = reserved, BLUE
+    for name, baseline in summary["baselines"].items():
+        rows[f"Baseline: {BASELINES[name]}"] = baseline, "#777777"
     figure = Figure(figsize=(9.4, 0.85 + 0.34 * len(rows)))
     chances = (0.5, 1 / len(results.study.classes))
     for axes, metric, chance in zip(figure.subplots(1, 2, sharey=True), METRICS, chances, strict=True):
@@ -56,16 +61,16 @@ def verdict_figure(results: Results) -> Figure:
 @styled()
 def data_figure(results: Results) -> Figure:
     """Whether mere size tells the classes apart."""
-    study, table = results.study, results.study.samples
+    study = results.study
     figure = Figure(figsize=(9.4, 0.9 + 0.27 * len(study.classes)))
     measures = {
-        "Localizations per sample": table.localizations,
-        f"Root-mean-square radius ({AXIS_UNITS[study.layout.unit]})": table.radius,
+        "Localizations per sample": study.cohort.localizations,
+        f"Root-mean-square radius ({AXIS_UNITS[study.layout.unit]})": study.cohort.radius,
     }
     random = np.random.default_rng(study.seed)
     for axes, (name, values) in zip(figure.subplots(1, 2, sharey=True), measures.items(), strict=True):
         for label, colour in enumerate(class_colours(len(study.classes))):
-            own = values[table.labels == label]
+            own = values[study.splits.labels == label]
             dots = random.permutation(own)[:DOTS_PER_CLASS]
             axes.plot(dots, label + random.uniform(-0.25, 0.25, len(dots)), "o", ms=3, mew=0, color=colour, alpha=0.6)
             axes.vlines(np.median(own), label - 0.38, label + 0.38, color=INK, zorder=3)
@@ -79,8 +84,9 @@ def roc_figure(results: Results) -> Figure:
     """Of many classes, only the worst are named."""
     rows = results.summary["per_class"]
     figure, axes = _unit_square("False positive rate", "True positive rate")
-    known = [label for label, row in enumerate(rows) if row["auroc"] is not None]
-    named = sorted(sorted(known, key=lambda label: rows[label]["auroc"])[:NAMED_CURVES])
+    aurocs = {label: row["auroc"] for label, row in enumerate(rows) if row["auroc"] is not None}
+    known = list(aurocs)
+    named = sorted(sorted(known, key=lambda label: aurocs[label])[:NAMED_CURVES])
     colours, lines = dict(zip(named, class_colours(len(named)), strict=True)), []
     for label in known:
         false, true, _ = roc_curve(results.labels == label, results.nested.probabilities[:, label])
@@ -88,7 +94,7 @@ def roc_figure(results: Results) -> Figure:
             lines += axes.plot(false, true, color=colours[label], lw=1.4, clip_on=False, zorder=3)
         else:
             axes.plot(false, true, color=GREY, lw=0.6)
-    names = [f"{shortened(rows[label]['class'], 20)}: {rows[label]['auroc']:.3f}" for label in named]
+    names = [f"{shortened(rows[label]['class'], 20)}: {aurocs[label]:.3f}" for label in named]
     title = "AUROC" if named == known else f"AUROC, the {len(named)} lowest"
     axes.legend(lines, names, title=title, loc="lower right", fontsize=8, frameon=True, edgecolor="none")
     return figure
@@ -104,14 +110,18 @@ def confusion_figure(results: Results) -> Figure:
     figure = Figure(figsize=(side + 0.4, side))
     axes = figure.add_subplot(xlabel="Predicted class", ylabel="True class")
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="none")
-    slanted = max(map(len, columns)) * len(columns) > 36
-    axes.set_xticks(range(len(columns)), columns, rotation=45 * slanted, ha="right" if slanted else "center")
+    if max(map(len, columns)) * len(columns) > 36:
+        axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right")
+    else:
+        axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(names)), names)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
-    for row, column in np.argwhere(counts) if len(names) <= COUNTED_CLASSES else ():
-        colour, size = "white" if shares[row, column] > 55 else INK, min(10, 64 / len(names) + 2)
-        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=size)
+    if len(names) <= COUNTED_CLASSES:
+        size = min(10, 64 / len(names) + 2)
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 55 else INK
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=size)
     figure.colorbar(image, label="Share of the true class (%)", shrink=0.7, aspect=30)
     return figure
 
@@ -146,13 +156,13 @@ def settings_figure(results: Results) -> Figure | None:
         means = np.array([trial.mean("val", "auroc") for trial in own])
         colours = [VERMILION if trial is results.best else BLUE for trial in own]
         if len(trials) <= WHISKERED_TRIALS:
-            folds = [[f["val"]["auroc"] for f in trial.folds if f["val"]["auroc"] is not None] for trial in own]
+            folds = [_fold_aurocs(trial) for trial in own]
             axes.vlines(places, list(map(min, folds)), list(map(max, folds)), colours, lw=0.8, alpha=0.5)
         axes.scatter(places, means, 22 if len(trials) <= WHISKERED_TRIALS else 8, colours, linewidths=0, zorder=3)
         if results.best in own:
             best = own.index(results.best)
             axes.plot(places[best], means[best], "D", color=VERMILION, zorder=4)
-        axes.set_xlabel(_with_unit(name, results))
+        axes.set_xlabel(_with_unit(name, own[0], results))
     low, high = panels[0].get_ylim()
     panels[0].set_ylim(top=min(high, 1 + 0.04 * (1 - low)))  # no ticks beyond a perfect score
     figure.supylabel(SCORE, fontsize=9)
@@ -161,19 +171,24 @@ def settings_figure(results: Results) -> Figure | None:
 
 
 @styled()
-def dbscan_figure(results: Results) -> Figure | None:
-    """The best trial's score for each pair of eps and min_points, where they form a grid."""
+def clustering_figure(results: Results, clustering: str) -> Figure | None:
+    """The best trial's score for each pair of the clustering's first two varied settings, where they form a grid."""
+    trials = [trial for trial in results.complete if trial.values["clustering"] == clustering and _fold_aurocs(trial)]
+    varied = varied_settings([trial.values for trial in trials])
+    names = [name for name in declared(CLUSTERINGS[clustering]) if name in varied]
+    if len(names) < 2:
+        return None
+    across, up = names[:2]
     scores: dict[tuple[Value, Value], float] = {}
-    for trial in results.complete:
-        if "eps" in trial.values and (auroc := trial.mean("val", "auroc")) is not None:
-            pair = trial.values["min_points"], trial.values["eps"]
-            scores[pair] = max(auroc, scores.get(pair, 0))
+    for trial in trials:
+        pair = trial.values[up], trial.values[across]
+        scores[pair] = max(trial.mean("val", "auroc") or 0, scores.get(pair, 0))
     rows, columns = (sorted({pair[side] for pair in scores}) for side in (0, 1))
-    if not all(1 < len(values) <= LISTED_VALUES for values in (rows, columns)):
+    if max(len(rows), len(columns)) > LISTED_VALUES:
         return None
     grid = np.array([[scores.get((row, column), np.nan) for column in columns] for row in rows])
     figure = Figure(figsize=(max(4, 1.8 + 0.6 * len(columns)), max(2.6, 0.8 + 0.4 * len(rows))))
-    axes = figure.add_subplot(xlabel=_with_unit("eps", results), ylabel="min_points")
+    axes = figure.add_subplot(xlabel=_with_unit(across, trials[0], results), ylabel=_with_unit(up, trials[0], results))
     lowest = min(0.5, *scores.values())
     image = axes.imshow(grid, "Blues", origin="lower", aspect="auto", vmin=lowest, vmax=1, interpolation="none")
     axes.set_xticks(range(len(columns)), map(written, columns))
@@ -206,7 +221,7 @@ def learning_figure(results: Results) -> Figure:
 
 def _panels(count: int, columns: int, inches: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(inches[0] * columns, 4.5), inches[1] * rows + 0.25))
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel().tolist()
     for spare in panels[count:]:
@@ -224,8 +239,10 @@ def _place_values(axes: Axes, values: Sequence[Value]) -> np.ndarray:
             axes.xaxis.set_minor_formatter("")
         return np.array(values)
     names = [written(value) for value in distinct.tolist()]
-    slanted = sum(map(len, names)) > 20
-    axes.set_xticks(range(len(names)), names, rotation=35 * slanted, ha="right" if slanted else "center")
+    if sum(map(len, names)) > 20:
+        axes.set_xticks(range(len(names)), names, rotation=35, ha="right")
+    else:
+        axes.set_xticks(range(len(names)), names)
     axes.set_xlim(-0.5, len(names) - 0.5)
     spread = places.astype(float)
     for place, count in enumerate(np.bincount(places)):
@@ -233,6 +250,13 @@ def _place_values(axes: Axes, values: Sequence[Value]) -> np.ndarray:
     return spread
 
 
-def _with_unit(name: str, results: Results) -> str:
-    units = {"eps": AXIS_UNITS[results.study.layout.unit], "k": "clusters per sample"}
-    return f"{name} ({units[name]})" if name in units else name
+def _fold_aurocs(trial: Trial) -> list[float]:
+    aurocs = [fold["val"]["auroc"] for fold in trial.folds]
+    return [auroc for auroc in aurocs if auroc is not None]
+
+
+def _with_unit(name: str, trial: Trial, results: Results) -> str:
+    unit = applicable_settings(trial.values)[name].unit
+    if unit == LENGTH:
+        unit = AXIS_UNITS[results.study.layout.unit]
+    return f"{name} ({unit})" if unit else name

@@ -49,7 +49,7 @@ def explain_examples(
     budget = int(np.clip(AMPLE_EVALUATIONS * clusters, LEAST_WORK, MOST_WORK))
     rows = _choose(results, ranked, max(FEWEST, TOTAL_WORK // budget))
     examples: list[Example] = []
-    for row, sample in zip(rows, study.load_samples(nested.samples[rows]), strict=True):
+    for row, sample in zip(rows, study.cohort.load(nested.samples[rows]), strict=True):
         fold = nested.folds[row]
         classifier, image = results.classifiers[fold], f"example-{len(examples) + 1:02}.png"
         explanation = explain_sample(classifier, sample, budget=budget)
@@ -79,6 +79,10 @@ def _choose(results: Results, ranked: Mapping[str, np.ndarray], count: int) -> l
     predicted = predicted_classes(probabilities)
     correct = predicted == results.labels
     wrong = np.flatnonzero(~correct & (predicted >= 0))
-    mistakes = wrong[np.argsort(-probabilities[wrong].max(axis=1), kind="stable")][: min(MISCLASSIFIED, count // 2)]
-    typical = [int(row) for rows in ranked.values() for row in rows[np.isin(rows, np.flatnonzero(correct))][:1]]
-    return typical[: min(TYPICAL, count - len(mistakes))] + mistakes.tolist()
+    most_confident_first = wrong[np.argsort(-probabilities[wrong].max(axis=1), kind="stable")]
+    mistakes = most_confident_first[: min(MISCLASSIFIED, count // 2)].tolist()
+    typical = []
+    for rows in ranked.values():
+        hits = rows[np.isin(rows, np.flatnonzero(correct))]
+        typical += hits[:1].tolist()
+    return typical[: min(TYPICAL, count - len(mistakes))] + mistakes

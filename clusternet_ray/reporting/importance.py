@@ -54,7 +54,8 @@ def permutation_importance(
         return {}
     inputs = graphs.features if graphs.spacing is None else np.hstack([graphs.features, graphs.spacing])
     names = [*feature_names(layout), *SPACING_NAMES][: inputs.shape[1]]
-    masks = dict(zip(names, np.eye(len(names), dtype=bool), strict=True)) | {ALL_FEATURES: np.ones(len(names), bool)}
+    masks = dict(zip(names, np.eye(len(names), dtype=bool), strict=True))
+    masks[ALL_FEATURES] = np.ones(len(names), bool)
     # Every feature gets the same shuffles, so that their differences are not the shuffles' luck.
     orders = [random.permutation(clusters) for _ in range(np.clip(CLUSTER_BUDGET // clusters, 1, MAX_SHUFFLES))]
 
@@ -65,8 +66,10 @@ def permutation_importance(
     intact, importance = score(predict(graphs), labels), {}
     for name, columns in masks.items():
         scores = [score(predict(shuffled(columns, order)), labels) for order in orders]
-        drop = None if intact.auroc is None else float(np.mean([intact.auroc - (s.auroc or 0) for s in scores]))
-        importance[name] = Importance(drop, float(np.mean([s.loss - intact.loss for s in scores])))
+        drop = None
+        if intact.auroc is not None:
+            drop = float(np.mean([intact.auroc - (own.auroc or 0) for own in scores]))
+        importance[name] = Importance(drop, float(np.mean([own.loss - intact.loss for own in scores])))
     return importance
 
 
@@ -83,15 +86,16 @@ Reliance = dict[str, dict[int, Importance]]  # by feature, then fold
 
 def measure_reliance(results: Results) -> Reliance:
     """Each fold's chosen network on that fold's test samples. A network that learns its own features has none."""
-    study, table = results.study, results.study.samples
+    study = results.study
     reliance: Reliance = defaultdict(dict)
     for fold, classifier in enumerate(results.classifiers[:MAX_FOLDS]):
         if classifier.recipe.architecture.with_points:
             continue
-        [network], test = classifier.networks.values(), table.fold(fold).test
+        [network], test = classifier.networks.values(), study.splits.fold(fold).test
         graphs, random = results.graphs(fold).select(test), np.random.default_rng([study.seed, fold])
         with torch_threads(1):
-            found = permutation_importance(partial(_predict, network), graphs, table.labels[test], study.layout, random)
+            labels = study.splits.labels[test]
+            found = permutation_importance(partial(_predict, network), graphs, labels, study.layout, random)
         for name, importance in found.items():
             reliance[name][fold] = importance
     return dict(reliance)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clusternet_ray.classifier import Classifier
+from clusternet_ray.cohort import Data
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.maps.features import Features, Subjects, by_typicality, extract_features, write_map_tables
@@ -15,8 +16,8 @@ from clusternet_ray.maps.figures import extremes, faint_samples, has_rings, map_
 from clusternet_ray.maps.projection import FEWEST_POINTS, projecting
 from clusternet_ray.messages import Progress
 from clusternet_ray.plotting import class_colours
-from clusternet_ray.prediction import NO_CLUSTERS, prepare
-from clusternet_ray.readers import Data, ReadOptions, read_source, require_inputs, settle_groups
+from clusternet_ray.prediction import NO_CLUSTERS, graph_batches, new_cohort
+from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.reporting.pages import Gallery, render_page
 from clusternet_ray.samples import Sample
 from clusternet_ray.storage import claim_folder, local_path, write_bytes
@@ -43,68 +44,59 @@ class MapSource:
 
 def from_study(results: Results) -> MapSource:
     """Through the network of the first fold that chose the best trial. Reserved samples join once they are scored."""
-    study, table, nested = results.study, results.study.samples, results.nested
+    study, nested = results.study, results.nested
     fold = next((fold for fold, trial in enumerate(nested.chosen) if trial is results.best), 0)
     numbers, probabilities = nested.samples, nested.probabilities
     predictions = "Each prediction comes from the fold that held the sample out"
     if results.summary["reserved"]:
-        numbers = np.concatenate([numbers, np.flatnonzero(table.reserved)])
+        numbers = np.concatenate([numbers, np.flatnonzero(study.splits.reserved)])
         probabilities = np.concatenate([probabilities, results.reserved_probabilities()])
         predictions += ", or for reserved samples from the best trial's ensemble"
-    seen = len(nested.samples) - len(table.fold(fold).test)
+    seen = len(nested.samples) - len(study.splits.fold(fold).test)
     subjects = Subjects(
         results.classifiers[fold],
         f"fold-{fold}",
         results.graphs(fold).select(numbers),
-        [table.names[number] for number in numbers],
-        [study.classes[label] for label in table.labels[numbers]],
-        [table.groups[number] for number in numbers],
-        ROLE_NAMES[table.roles[fold, numbers]].tolist(),
+        [study.cohort.names[number] for number in numbers],
+        [study.classes[label] for label in study.splits.labels[numbers]],
+        [study.cohort.groups[number] for number in numbers],
+        ROLE_NAMES[study.splits.roles[fold, numbers]].tolist(),
         probabilities,
         f"Features of network fold-{fold} of trial {nested.chosen[fold].number}. It was trained or validated on "
         f"{seen:,} of the {len(numbers):,} samples, and separates those better than it would new ones. {predictions}.",
         study.simulated,
     )
-    return MapSource(subjects, lambda places: study.load_samples(numbers[list(places)]))
+    return MapSource(subjects, lambda places: study.cohort.load(numbers[list(places)]))
 
 
 def from_model(classifier: Classifier, data: Data, reading: ReadOptions, progress: Progress) -> MapSource:
     """Through the model's first network."""
-    options = classifier.reading.for_new_data(reading)
-    inputs = require_inputs(data, options)
-    rows, graphs, probabilities = [], [], []
-    for part in prepare(inputs, options, classifier.layout, classifier.recipe.graphs, classifier.seed, progress):
-        rows += part.rows
-        if part.graphs is not None:
-            graphs.append(part.graphs.select(views=1))
-            probabilities.append(classifier.probabilities(part.graphs))
-    unusable = [(row.name, row.failure) for row in rows if row.failure]
-    if not any(part.sizes.any() for part in graphs):
+    cohort = new_cohort(classifier, data, reading)
+    graphs, probabilities = [], []
+    for _, batch in graph_batches(classifier, cohort, progress):
+        if batch is not None:
+            graphs.append(batch.select(views=1))
+            probabilities.append(classifier.probabilities(batch))
+    unusable = [(row.name, row.missing) for row in cohort.rows if row.missing]
+    if not any(batch.sizes.any() for batch in graphs):
         raise InputError(f"No sample can be mapped: {unusable[0][1] if unusable else NO_CLUSTERS}")
-    rows, network = [row for row in rows if not row.failure], next(iter(classifier.weights))
-    origins = [row.origin for row in rows]
-    groups = settle_groups(inputs, np.bincount(origins, minlength=len(inputs)).tolist(), options)
+    rows, network = cohort.usable, next(iter(classifier.weights))
+    origin = f"Features of the model's network {network}; predictions of the whole model"
+    if classifier.provenance.get("simulated"):
+        origin += ", which learned from simulated data"
     subjects = Subjects(
         classifier,
         network,
         GraphSet.concatenate(graphs),
-        [row.name for row in rows],
-        [inputs[origin].label for origin in origins],
-        [groups[origin] for origin in origins],
-        ["reserved" * inputs[origin].reserved for origin in origins],
+        cohort.names,
+        [row.label for row in rows],
+        cohort.groups,
+        ["reserved" if row.reserved else "" for row in rows],
         np.concatenate(probabilities),
-        f"Features of the model's network {network}; predictions of the whole model"
-        f"{', which learned from simulated data' * bool(classifier.provenance.get('simulated'))}. "
-        "Any sample that it was trained on looks better placed and predicted than a new one would.",
+        f"{origin}. Any sample that it was trained on looks better placed and predicted than a new one would.",
         any(row.simulated for row in rows),
     )
-
-    def read_again(places: Sequence[int]) -> list[Sample]:
-        needed = {origins[place] for place in places}
-        found = {(n, sample.name): sample for n in needed for sample in read_source(inputs[n], options).samples}
-        return [found[origins[place], rows[place].name] for place in places]
-
-    return MapSource(subjects, read_again, unusable)
+    return MapSource(subjects, cohort.load, unusable)
 
 
 def typical_samples(source: MapSource, features: Features, gallery: Gallery) -> list[dict[str, Any]]:

@@ -11,13 +11,15 @@ import numpy as np
 from clusternet_ray.graphs.build import KEPT_SHARE, MIN_CLUSTER_POINTS
 from clusternet_ray.graphs.features import feature_names
 from clusternet_ray.maps.projection import MINIMUM_DISTANCE, NEIGHBOURS
-from clusternet_ray.readers import ReadOptions
+from clusternet_ray.models import MODELS
+from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.reporting.pages import templates
-from clusternet_ray.settings import Value, Values, written
+from clusternet_ray.settings import LENGTH, Value, Values, values_of, written
 from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE, MAX_REPLICATES
 from clusternet_ray.study.folder import Study, Trial, varied_settings
 from clusternet_ray.study.results import Results
-from clusternet_ray.training.recipe import CHOICES, Recipe
+from clusternet_ray.study.summary import is_adaptive
+from clusternet_ray.training.recipe import CHOICES, Recipe, applicable_settings
 from clusternet_ray.version import __version__
 
 REFERENCES = {
@@ -59,8 +61,7 @@ class _Configuration:
     folds: int  # how many it predicted
     recipe: Recipe
     settings: Values
-    clustering: Values
-    architecture: Values
+    lengths: list[str]  # the settings that are in the data's unit
     like: int | None  # a trial of the same clustering and model that is described in full
     changes: Values  # from that trial
 
@@ -75,14 +76,14 @@ def methods(results: Results, with_importance: bool) -> Methods:
         return f"[{cited.index(key) + 1}]"
 
     environment, defaults = templates(), ReadOptions().to_json()
-    environment.filters["written"] = written
-    blocks = len(np.unique(study.samples.blocks[results.nested.samples]))
+    environment.filters |= {"written": written, "values_of": values_of}
+    blocks = len(np.unique(study.splits.blocks[results.nested.samples]))
     text = environment.get_template("methods.txt").render(
         cite=cite,
         study=study,
         summary=results.summary,
         options={name: value for name, value in study.reading.items() if value != defaults.get(name)},
-        reserved=int(study.samples.reserved.sum()),
+        reserved=int(study.splits.reserved.sum()),
         validation_percent=round(100 * _validation_share(study)),
         search=_search(results, trials),
         configurations=_configurations(results),
@@ -94,7 +95,7 @@ def methods(results: Results, with_importance: bool) -> Methods:
         umap_neighbours=NEIGHBOURS,
         umap_distance=MINIMUM_DISTANCE,
         with_importance=with_importance,
-        trained_with=_versions(trials, used_optuna=results.summary["headline"] != "nested"),
+        trained_with=_versions(trials, used_optuna=is_adaptive(results.summary)),
         version=__version__,
         umap_version=version("umap-learn"),
     )
@@ -105,11 +106,12 @@ def methods(results: Results, with_importance: bool) -> Methods:
 def _summarised_trials(results: Results) -> list[Trial]:
     """Those that had ended when the scores were computed. A running sweep may have added more."""
     ended = sorted((trial for trial in results.trials if trial.state != "unfinished"), key=lambda trial: trial.ended)
-    return ended[: sum(results.summary["trials"].values())]
+    counts = results.summary["trials"]
+    return ended[: counts["complete"] + counts["failed"] + counts["pruned"]]
 
 
 def _validation_share(study: Study) -> float:
-    folds = [study.samples.fold(number) for number in range(study.folds)]
+    folds = [study.splits.fold(number) for number in range(study.folds)]
     return float(np.mean([len(fold.validation) / (len(fold.validation) + len(fold.training)) for fold in folds]))
 
 
@@ -143,15 +145,13 @@ def _configurations(results: Results) -> list[_Configuration]:
     for number in sorted(trials, key=lambda number: (-folds[number], number)):
         recipe = Recipe.from_values(trials[number].values)
         values = recipe.values()
-        clustering = {name: value for name, value in recipe.clustering_values().items() if name != "clustering"}
         like = in_full.get(_branch(values))
         configuration = _Configuration(
             number,
             folds[number],
             recipe,
             values,
-            clustering,
-            architecture=dict(vars(recipe.architecture)),
+            lengths=[name for name, rule in applicable_settings(values).items() if rule.unit == LENGTH],
             like=like.number if like else None,
             changes={name: value for name, value in values.items() if like and value != like.settings[name]},
         )
@@ -166,11 +166,13 @@ def _branch(values: Values) -> tuple[Value, ...]:
 
 def _versions(trials: Sequence[Trial], used_optuna: bool) -> dict[str, list[str]]:
     """Of the libraries that shaped the results. A study that was resumed after an upgrade has several of each."""
-    unused = {"mlflow"}
+    # Every fold records the libraries of all our models, whichever it trained.
+    unused = {library for model in MODELS.built_in.values() for library in model.libraries}
+    unused.add("mlflow")
     if not used_optuna:
         unused.add("optuna")
-    if all(trial.values["model"] == "invariant" for trial in trials):
-        unused.add("torch-geometric")
+    for trial in trials:
+        unused -= set(MODELS[str(trial.values["model"])].libraries)
     found: dict[str, list[str]] = defaultdict(list)
     for fold in (fold for trial in trials for fold in trial.folds):
         for library, number in fold["versions"].items():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clusternet_ray.errors import InputError, Unfinished
+from clusternet_ray.graphs import CLUSTERINGS
 from clusternet_ray.maps.features import by_typicality, extract_features
 from clusternet_ray.maps.projection import projecting
 from clusternet_ray.messages import Progress
@@ -20,11 +21,11 @@ from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.pages import Gallery, render_page
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.storage import claim_folder, local_path, write_bytes, write_table
-from clusternet_ray.study.folder import cut_outward_links, is_writable, varied_settings
+from clusternet_ray.study.folder import Trial, cut_outward_links, is_writable, varied_settings
 from clusternet_ray.study.logs import library_output_to_log
 from clusternet_ray.study.results import Results
 from clusternet_ray.study.summary import verdict
-from clusternet_ray.study.tracking.runs import Runs
+from clusternet_ray.study.tracking.runs import Runs, trial_settings
 from clusternet_ray.study.tracking.stores import Store
 
 PAGE, FIGURES = "report.html", "figures"
@@ -34,7 +35,6 @@ CHARTS = {
     "verdict.svg": charts.verdict_figure,
     "data.svg": charts.data_figure,
     "settings.svg": charts.settings_figure,
-    "dbscan.svg": charts.dbscan_figure,
     "roc.svg": charts.roc_figure,
     "confusion.svg": charts.confusion_figure,
     "calibration.svg": charts.calibration_figure,
@@ -55,15 +55,15 @@ class GroupRow(NamedTuple):
 
 
 def class_rows(results: Results) -> list[dict[str, Any]]:
-    table = results.study.samples
-    members = [np.flatnonzero(table.labels == label) for label in range(len(results.study.classes))]
+    study = results.study
+    members = [np.flatnonzero(study.splits.labels == label) for label in range(len(results.study.classes))]
     return [
         {
             "name": name,
             "samples": len(own),
-            "groups": len({table.groups[sample] for sample in own} - {None}),
-            "reserved": int(table.reserved[own].sum()),
-            "localizations": np.quantile(table.localizations[own], [0.5, 0, 1]),
+            "groups": len({study.cohort.groups[sample] for sample in own} - {None}),
+            "reserved": int(study.splits.reserved[own].sum()),
+            "localizations": np.quantile(study.cohort.localizations[own], [0.5, 0, 1]),
         }
         for name, own in zip(results.study.classes, members, strict=True)
     ]
@@ -71,12 +71,20 @@ def class_rows(results: Results) -> list[dict[str, Any]]:
 
 def leaderboard(results: Results) -> list[dict[str, Any]]:
     """The best trial, the other complete ones by validation, then the rest."""
-    varied = varied_settings([trial.values for trial in results.trials]) or ["model", "clustering", "k", "eps"]
+    varied = varied_settings([trial.values for trial in results.trials])
     choices = Counter(results.summary["fold_trials"])
-    ranked = sorted(results.trials, key=lambda t: (t is results.best, t.state == "complete", t.merit()), reverse=True)
+
+    def rank(trial: Trial) -> tuple[bool, bool, tuple[float, float]]:
+        return trial is results.best, trial.state == "complete", trial.merit()
+
     return [
-        {"trial": trial, "settings": trial.describe(varied), "chosen": choices[trial.number], **trial.mean_scores()}
-        for trial in ranked
+        {
+            "trial": trial,
+            "settings": trial_settings(trial, varied),
+            "chosen": choices[trial.number],
+            **trial.mean_scores(),
+        }
+        for trial in sorted(results.trials, key=rank, reverse=True)
     ]
 
 
@@ -85,7 +93,8 @@ def group_rows(results: Results) -> list[GroupRow]:
     study, nested = results.study, results.nested
     members: dict[tuple[str, int], list[int]] = defaultdict(list)
     for row, (sample, label) in enumerate(zip(nested.samples, results.labels.tolist(), strict=True)):
-        if (group := study.samples.groups[sample]) is not None:
+        group = study.cohort.groups[sample]
+        if group is not None:
             members[group, label].append(row)
     labels_in, names = Counter(group for group, _ in members), [*study.classes, None]
     predicted, found = predicted_classes(nested.probabilities), []
@@ -190,6 +199,11 @@ def _draw(results: Results, gallery: Gallery, progress: Progress) -> bytes:
 def _publish_scores(results: Results, gallery: Gallery) -> dict[str, Any]:
     reliance, groups = measure_reliance(results), group_rows(results)
     figures = {name: draw(results) for name, draw in CHARTS.items()}
+    clusterings = {}  # their titles, by the file of their heat map
+    for name in dict.fromkeys(str(trial.values["clustering"]) for trial in results.complete):
+        if heat_map := charts.clustering_figure(results, name):
+            figures[f"{name}.svg"] = heat_map
+            clusterings[f"{name}.svg"] = CLUSTERINGS[name].title
     if reliance:
         figures["importance.svg"] = reliance_figure(reliance)
         write_reliance(gallery.folder / "importance.csv", reliance)
@@ -198,7 +212,8 @@ def _publish_scores(results: Results, gallery: Gallery) -> dict[str, Any]:
     for name, figure in figures.items():
         if figure is not None:
             gallery.add(name, add_footnote(figure, "", results.study.simulated))
-    return {"groups": groups, "reliance_folds": max(map(len, reliance.values()), default=0)}
+    reliance_folds = max(map(len, reliance.values()), default=0)
+    return {"groups": groups, "clusterings": clusterings, "reliance_folds": reliance_folds}
 
 
 def _attach(store: Store, results: Results, page: Path, progress: Progress) -> None:
@@ -208,7 +223,7 @@ def _attach(store: Store, results: Results, page: Path, progress: Progress) -> N
     try:
         with library_output_to_log(store.folder), store.environment():
             runs = Runs(store)
-            runs.client.log_artifact(runs.run_of(results.best), str(page))
+            runs.attach(runs.run_of(results.best), {page.name: page.read_bytes()})
     except Exception as error:
         reason = store.hide_login(" ".join(str(error).split()))[:300]
         raise Unfinished(

@@ -37,10 +37,14 @@ def preferred_trial(study: Study, complete: Sequence[Trial], fold: int | None = 
     """The choice of one fold's validation set, or of all folds' together. Ties go to the earlier trial."""
     folds = slice(0, study.folds) if fold is None else slice(fold, fold + 1)
     numbers = range(study.folds)[folds]
-    if any(trial.number == study.search.incumbent for trial in complete) and study.search.incumbent:
-        samples = np.concatenate([study.samples.fold(number).validation for number in numbers])
-        probabilities = {t.number: np.concatenate([t.outputs(n)["validation"] for n in numbers]) for t in complete}
-        labels, blocks = study.samples.labels[samples], study.samples.blocks[samples]
-        winners = clear_winners(study.search.incumbent, probabilities, labels, blocks)
+    incumbent = study.search.incumbent
+    if incumbent and any(trial.number == incumbent for trial in complete):
+        samples = np.concatenate([study.splits.fold(number).validation for number in numbers])
+        probabilities = {
+            trial.number: np.concatenate([trial.outputs(number)["validation"] for number in numbers])
+            for trial in complete
+        }
+        labels, blocks = study.splits.labels[samples], study.splits.blocks[samples]
+        winners = clear_winners(incumbent, probabilities, labels, blocks)
         complete = [trial for trial in complete if trial.number in winners]
     return max(complete, key=lambda trial: trial.merit(folds))

@@ -1,20 +1,23 @@
 """A study's folder, which is its only state: its samples, its trials and its lock. It can be moved."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict, cast
 
 import numpy as np
 from filelock import FileLock, Timeout
 
+from clusternet_ray.cohort import Cohort
 from clusternet_ray.errors import InputError
-from clusternet_ray.samples import Layout, Sample
+from clusternet_ray.plugins import package_of
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.samples import Layout, Row, Source
 from clusternet_ray.settings import Values
-from clusternet_ray.stats.scores import METRICS, mean_of_known, merit
+from clusternet_ray.stats.scores import Metric, mean_of_known, merit
 from clusternet_ray.storage import (
     Arrays,
     is_whole,
@@ -26,15 +29,18 @@ from clusternet_ray.storage import (
     write_arrays,
     write_json,
 )
+from clusternet_ray.study.localizations import SHARDS, read_shard
+from clusternet_ray.study.summary import MeanScores, Summary
 from clusternet_ray.training.splits import RESERVED, Fold
 
 # What commands make again when it is missing.
 REPLACEABLE = ("mlflow.db*", "artifacts", "figures", "cache", "*.log", ".lock", ".mlflow.lock")
 
 State = Literal["unfinished", "complete", "pruned", "failed"]
-SPLITS = ("val", "test")
+Split = Literal["val", "test"]
+SPLITS: tuple[Split, ...] = ("val", "test")
 
-DESCRIPTION, SAMPLES, SHARDS, SUMMARY = "study.json", "samples.safetensors", "localizations", "summary.json"
+DESCRIPTION, SAMPLES, SUMMARY = "study.json", "samples.safetensors", "summary.json"
 RESERVED_OUTPUTS = "reserved.safetensors"
 
 
@@ -78,11 +84,32 @@ def cut_outward_links(folder: Path) -> None:
         if any(top.match(pattern) for pattern in REPLACEABLE):
             link.unlink()
         # A linked file is safe, since writing replaces the link itself.
-        elif top.name in ("localizations", "trials") and link.is_dir() and not link.resolve().is_relative_to(inside):
+        elif top.name in (SHARDS, "trials") and link.is_dir() and not link.resolve().is_relative_to(inside):
             raise InputError(
                 f"{link} is a link to a folder outside the study, and clusternet does not write through it. "
                 "Replace the link with a copy of that folder."
             )
+
+
+class FoldScores(TypedDict):
+    """`Scores`, as they are stored."""
+
+    auroc: float | None
+    balanced_accuracy: float | None
+    loss: float
+    classified: float
+    class_auroc: list[float | None]
+    class_recall: list[float | None]
+
+
+class FoldRecord(TypedDict):
+    fold: int
+    val: FoldScores
+    test: FoldScores  # None in the file of the final fit, which is not among a trial's folds
+    seconds: float
+    device: str
+    without_clusters: int  # test samples
+    versions: dict[str, str]  # by library
 
 
 @dataclass
@@ -94,8 +121,7 @@ class Trial:
     error: str = ""
     retry: bool = False  # the failure was the machine's, so the next sweep tries again
     ended: float = 0.0
-    # For each fitted fold: `fold`, `val` and `test` (see `Scores`), `seconds`, `device`, `without_clusters`, `versions`
-    folds: list[dict[str, Any]] = field(default_factory=list)
+    folds: list[FoldRecord] = field(default_factory=list)  # those that are fitted
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -110,7 +136,7 @@ class Trial:
     def collect(self, folds: int) -> list[int]:
         """Take in the folds that workers have saved, and return those that are missing or damaged."""
         missing = [fold for fold in range(folds) if not is_whole(self.fold_path(fold))]
-        self.folds = [read_notes(self.fold_path(fold)) for fold in range(folds) if fold not in missing]
+        self.folds = [cast(FoldRecord, read_notes(self.fold_path(n))) for n in range(folds) if n not in missing]
         return missing
 
     def outputs(self, fold: int) -> Arrays:
@@ -120,24 +146,40 @@ class Trial:
     def weights(self, fold: int) -> Arrays:
         return read_arrays(self.fold_path(fold), "weights/")
 
-    def mean(self, split: str, metric: str, folds: slice = slice(None)) -> float | None:
+    def mean(
+        self, split: Split, metric: Literal[Metric, "loss", "classified"], folds: slice = slice(None)
+    ) -> float | None:
         return mean_of_known([fold[split][metric] for fold in self.folds[folds]])
 
-    def mean_scores(self) -> dict[str, float | None]:
+    def mean_scores(self) -> MeanScores:
         """Those of a trial that lacks a fold would not be comparable, and are None."""
+        folds = slice(None) if self.state == "complete" else slice(0)
         return {
-            f"{split}_{metric}": self.mean(split, metric) if self.state == "complete" else None
-            for split in SPLITS
-            for metric in (*METRICS, "loss")
+            "val_auroc": self.mean("val", "auroc", folds),
+            "val_balanced_accuracy": self.mean("val", "balanced_accuracy", folds),
+            "val_loss": self.mean("val", "loss", folds),
+            "test_auroc": self.mean("test", "auroc", folds),
+            "test_balanced_accuracy": self.mean("test", "balanced_accuracy", folds),
+            "test_loss": self.mean("test", "loss", folds),
         }
 
     def merit(self, folds: slice = slice(None)) -> tuple[float, float]:
-        return merit(*(self.mean("val", name, folds) or 0.0 for name in ("auroc", "loss", "classified")))
+        auroc, loss = self.mean("val", "auroc", folds), self.mean("val", "loss", folds)
+        return merit(auroc, loss or 0.0, self.mean("val", "classified", folds) or 0.0)
+
+    def plugin_packages(self) -> dict[str, str]:
+        """The versions of the packages that bring its clustering and its model, once those are loaded."""
+        clustering, model = str(self.values["clustering"]), str(self.values["model"])
+        return package_of("clustering", clustering) | package_of("model", model)
 
     def describe(self, names: Sequence[str]) -> str:
         """Those of these settings that it has, as in "k=12 width=48"."""
-        values = {name: self.values[name] for name in names if name in self.values}
-        return " ".join(f"{name}={v:.3g}" if isinstance(v, float) else f"{name}={v}" for name, v in values.items())
+        parts = []
+        for name in names:
+            if name in self.values:
+                value = self.values[name]
+                parts.append(f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}")
+        return " ".join(parts)
 
 
 def varied_settings(configurations: Sequence[Values]) -> list[str]:
@@ -147,17 +189,12 @@ def varied_settings(configurations: Sequence[Values]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class SampleTable:
-    """One entry per sample, in the order that all of the study's arrays follow."""
+class Splits:
+    """One entry per sample, in the order of the study's cohort, which all of its arrays follow."""
 
-    names: list[str]
-    groups: list[str | None]
-    contents: list[str]
     labels: np.ndarray  # class numbers
     blocks: np.ndarray  # samples with the same number stay in one split
     roles: np.ndarray  # (folds + 1, samples), see `assign_roles`
-    localizations: np.ndarray
-    radius: np.ndarray
 
     @property
     def reserved(self) -> np.ndarray:
@@ -165,10 +202,6 @@ class SampleTable:
 
     def fold(self, number: int) -> Fold:
         return Fold.from_roles(number, self.roles[number])
-
-    def save(self, path: Path) -> None:
-        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        write_arrays(path, arrays, {name: value for name, value in vars(self).items() if name not in arrays})
 
 
 @dataclass
@@ -217,10 +250,40 @@ class Study:
         write_json(self.folder / DESCRIPTION, {key: value for key, value in asdict(self).items() if key != "folder"})
 
     @cached_property
-    def samples(self) -> SampleTable:
+    def splits(self) -> Splits:
+        arrays = read_arrays(self.folder / SAMPLES)
+        return Splits(arrays["labels"], arrays["blocks"], arrays["roles"])
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        """The study's samples. Its sources are the shards."""
         arrays, notes = read_stored(self.folder / SAMPLES)
-        columns: dict[str, Any] = arrays | notes
-        return SampleTable(**columns)
+        reserved = self.splits.reserved
+        places = [place for place, (_, count) in enumerate(self.shards) for _ in range(count)]
+        rows = [
+            Row(
+                name,
+                self.classes[self.splits.labels[number]],
+                notes["groups"][number],
+                bool(reserved[number]),
+                source=places[number],
+                layout=self.layout,
+                simulated=self.simulated,
+                localizations=int(arrays["localizations"][number]),
+                radius=float(arrays["radius"][number]),
+                checksum=notes["contents"][number],
+            )
+            for number, name in enumerate(notes["names"])
+        ]
+        sources = [Source(path, path.name) for path in self.shard_paths()]
+        options = ReadOptions.from_json(self.reading)
+        return Cohort(sources, options, layout=self.layout, rows=rows, is_read=True, reader=read_shard)
+
+    def save_samples(self, cohort: Cohort, splits: Splits) -> None:
+        arrays = vars(splits) | {"localizations": cohort.localizations, "radius": cohort.radius}
+        checksums = [row.checksum for row in cohort.usable]
+        notes = {"names": cohort.names, "groups": cohort.groups, "contents": checksums}
+        write_arrays(self.folder / SAMPLES, arrays, notes)
 
     def trials(self) -> list[Trial]:
         found = (Trial.open(path.parent) for path in (self.folder / "trials").glob("*/trial.json"))
@@ -233,27 +296,10 @@ class Study:
     def trial_folder(self, number: int) -> Path:
         return self.folder / "trials" / str(number)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         if not (self.folder / SUMMARY).exists():
             raise InputError(f"{self.folder} has no finished trial yet. Let its sweep finish, or run it again.")
-        return read_json(self.folder / SUMMARY)
+        return cast(Summary, read_json(self.folder / SUMMARY))
 
     def shard_paths(self) -> list[Path]:
         return [self.folder / SHARDS / Path(name).name for name, _ in self.shards]
-
-    def load_samples(self, numbers: Iterable[int]) -> list[Sample]:
-        """These samples with their localizations, labels and groups."""
-        from clusternet_ray.study.localizations import load_shard  # brings numba, which `trials` need not wait for
-
-        numbers, table = list(map(int, numbers)), self.samples
-        found: dict[int, Sample] = {}
-        wanted, first = set(numbers), 0
-        for path, (_, count) in zip(self.shard_paths(), self.shards, strict=True):
-            if held := wanted.intersection(range(first, first + count)):
-                samples = load_shard(path)
-                found |= {number: samples[number - first] for number in held}
-            first += count
-        return [
-            replace(found[n], label=self.classes[table.labels[n]], group=table.groups[n], simulated=self.simulated)
-            for n in numbers
-        ]

@@ -1,20 +1,27 @@
 """Each clustering is computed once, for all trials and folds. The graphs are unscaled, so nothing leaks."""
 
+from __future__ import annotations
+
 import math
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from clusternet_ray.cohort import Runner
 from clusternet_ray.errors import Damaged, InputError
-from clusternet_ray.graphs import GraphSet, GraphSettings
+from clusternet_ray.graphs import GraphSet, GraphSettings, build_graphs
 from clusternet_ray.messages import Progress
+from clusternet_ray.samples import Row, samples_of
 from clusternet_ray.storage import fingerprint, is_whole, read_notes, read_stored, write_arrays
-from clusternet_ray.study.folder import Study
-from clusternet_ray.study.localizations import Spread, build_shard
-from clusternet_ray.training.recipe import Recipe
 
+if TYPE_CHECKING:  # Ray Data's workers import this module, and need no torch
+    from clusternet_ray.study.folder import Study
+    from clusternet_ray.training.recipe import Recipe
+
+ONE_SHARD = 0  # as the size at which a batch is full
 CACHE_VERSION = 1  # raising it has every study build its graphs again
 
 
@@ -30,34 +37,46 @@ def load_graphs(study: Study, recipe: Recipe) -> GraphSet:
         held = replace(recipe.graphs, **notes)
         if held.union(recipe.graphs) == held:
             return recipe.graphs.narrow(GraphSet(held.views, **arrays))
-    return GraphSet.concatenate([build_shard(path, recipe.graphs, study.seed) for path in study.shard_paths()])
+    build = partial(_build, recipe.graphs, study.seed)
+    return GraphSet.concatenate([graphs for _, graphs in study.cohort.map(build, runner=map, batch_bytes=ONE_SHARD)])
 
 
 def prepare_graphs(
-    study: Study, recipes: Sequence[Recipe], spread: Spread, progress: Progress, deadline: float = math.inf
+    study: Study, recipes: Sequence[Recipe], runner: Runner, progress: Progress, deadline: float = math.inf
 ) -> dict[Path, str]:
     """Cache what these recipes need, and return the reason for each cache file that could not be made."""
-    needed, shards = _to_build(study, recipes), study.shard_paths()
-    jobs = [(path, shard) for path in needed for shard in shards]
-    parts: dict[Path, dict[Path, GraphSet]] = {path: {} for path in needed}
-    failures = {}
-    results = spread(build_shard, [(shard, needed[path], study.seed) for path, shard in jobs]) if jobs else ()
-    for done, (number, result) in enumerate(results, 1):
-        path, shard = jobs[number]
-        if isinstance(result, Damaged):  # no fault of the clustering
-            raise Damaged(f"{result} Run the same command again, which copies the localizations anew.")
-        if isinstance(result, InputError):
-            failures[path] = str(result)
-        else:
-            parts[path][shard] = result
-        if len(parts[path]) == len(shards):
-            found = parts.pop(path)
-            notes = {name: value for name, value in vars(needed[path]).items() if name != "clustering"}
-            write_arrays(path, GraphSet.concatenate([found.pop(shard) for shard in shards]).arrays(), notes)
-        progress.count("Building graphs", done, len(jobs))
-        if time.monotonic() > deadline:
-            break
-    return failures
+    needed = _to_build(study, recipes)
+    builders = [partial(_build_or_refuse, settings, study.seed) for settings in needed.values()]
+    results = study.cohort.map(
+        *builders, runner=runner, progress=progress, stage="Building graphs", batch_bytes=ONE_SHARD, deadline=deadline
+    )
+    paths = [path for path in needed for _ in study.shards]
+    parts: dict[Path, list[GraphSet]] = {path: [] for path in needed}
+    refusals = {}
+    try:
+        for (_, result), path in zip(results, paths, strict=False):  # the deadline can end the results early
+            if isinstance(result, str):
+                refusals[path] = result
+                continue
+            parts[path].append(result)
+            if len(parts[path]) == len(study.shards):
+                notes = {name: value for name, value in vars(needed[path]).items() if name != "clustering"}
+                write_arrays(path, GraphSet.concatenate(parts.pop(path)).arrays(), notes)
+    except Damaged as error:  # no fault of the clustering
+        raise Damaged(f"{error} Run the same command again, which copies the localizations anew.") from error
+    return refusals
+
+
+def _build(settings: GraphSettings, seed: int, rows: list[Row]) -> GraphSet:
+    return build_graphs(samples_of(rows), settings, seed)
+
+
+def _build_or_refuse(settings: GraphSettings, seed: int, rows: list[Row]) -> GraphSet | str:
+    """The graphs, or why this clustering cannot make them."""
+    try:
+        return _build(settings, seed, rows)
+    except InputError as error:
+        return str(error)
 
 
 def _to_build(study: Study, recipes: Sequence[Recipe]) -> dict[Path, GraphSettings]:

@@ -1,35 +1,45 @@
 """From finished trials to the headline and its statistics, and the files that hold them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.familiarity import familiar_ranges
 from clusternet_ray.graphs import GraphSet
-from clusternet_ray.readers import ReadOptions
+from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.stats.baselines import cluster_summaries, logistic_probabilities
-from clusternet_ray.stats.intervals import resample
+from clusternet_ray.stats.intervals import Resampled, resample
 from clusternet_ray.stats.permutation import permutation_test
 from clusternet_ray.stats.scores import calibration_error, confusion_matrix, predicted_classes, score
 from clusternet_ray.storage import read_arrays, write_arrays, write_json, write_table
 from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.folder import RESERVED_OUTPUTS, SUMMARY, Study, Trial
 from clusternet_ray.study.graph_cache import load_graphs
+from clusternet_ray.study.summary import (
+    BASELINES,
+    Baseline,
+    Estimates,
+    PerGroup,
+    Reserved,
+    Statistics,
+    Summary,
+    UnscoredReserved,
+)
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.splits import TEST
 
 
 def trial_classifier(study: Study, trial: Trial, folds: Sequence[int] | None = None) -> Classifier:
     """All folds by default. The fold numbered `study.folds` is the final fit."""
-    table, known = study.samples, ~study.samples.reserved
+    known = ~study.splits.reserved
     names = {fold: "final" if fold == study.folds else f"fold-{fold}" for fold in folds or range(study.folds)}
-    measures = {"localizations": table.localizations[known], "radius": table.radius[known]}
+    measures = {"localizations": study.cohort.localizations[known], "radius": study.cohort.radius[known]}
     return Classifier(
         Recipe.from_values(trial.values),
         study.layout,
@@ -41,14 +51,24 @@ def trial_classifier(study: Study, trial: Trial, folds: Sequence[int] | None = N
     )
 
 
-def score_reserved(study: Study, classifier: Classifier) -> tuple[dict[str, Any], np.ndarray]:
+def score_reserved(study: Study, classifier: Classifier) -> tuple[Reserved | UnscoredReserved, np.ndarray]:
     """The scores, which need two classes among the reserved samples, and those samples' probabilities."""
-    table, samples = study.samples, np.flatnonzero(study.samples.reserved)
+    samples = np.flatnonzero(study.splits.reserved)
     probabilities = classifier.probabilities(load_graphs(study, classifier.recipe).select(samples))
-    labels = table.labels[samples]
-    resampled = resample(probabilities, labels, table.blocks[samples]) if len(set(labels)) > 1 else {}
-    scores = {metric: found.estimate(cross_validated=False) for metric, found in resampled.items()}
-    return {"samples": len(samples), "classes": len(set(labels)), **scores}, probabilities
+    labels = study.splits.labels[samples]
+    classes = len(set(labels))
+    if classes < 2:
+        return UnscoredReserved(samples=len(samples), classes=classes), probabilities
+    estimates = _estimates(resample(probabilities, labels, study.splits.blocks[samples]), cross_validated=False)
+    reserved: Reserved = {"samples": len(samples), "classes": classes, **estimates}
+    return reserved, probabilities
+
+
+def _estimates(resampled: dict[str, Resampled], cross_validated: bool = True) -> Estimates:
+    return {
+        "auroc": resampled["auroc"].estimate(cross_validated),
+        "balanced_accuracy": resampled["balanced_accuracy"].estimate(cross_validated),
+    }
 
 
 @dataclass(frozen=True)
@@ -62,8 +82,8 @@ class OutOfFold:
 
 
 def out_of_fold(study: Study, chosen: Sequence[Trial]) -> OutOfFold:
-    samples = np.flatnonzero(~study.samples.reserved)
-    folds = (study.samples.roles[:, samples] == TEST).argmax(axis=0)
+    samples = np.flatnonzero(~study.splits.reserved)
+    folds = (study.splits.roles[:, samples] == TEST).argmax(axis=0)
     probabilities = np.empty((len(samples), len(study.classes)))
     for fold, trial in enumerate(chosen):
         probabilities[folds == fold] = trial.outputs(fold)["test"]
@@ -75,18 +95,21 @@ def nested(study: Study, complete: Sequence[Trial]) -> OutOfFold:
     return out_of_fold(study, [preferred_trial(study, complete, fold) for fold in range(study.folds)])
 
 
-def statistics(study: Study, found: OutOfFold) -> dict[str, Any]:
-    table, probabilities = study.samples, found.probabilities
-    labels, blocks = table.labels[found.samples], table.blocks[found.samples]
+def statistics(study: Study, found: OutOfFold) -> Statistics:
+    probabilities = found.probabilities
+    labels, blocks = study.splits.labels[found.samples], study.splits.blocks[found.samples]
     resampled, scores = resample(probabilities, labels, blocks), score(probabilities, labels)
-    baselines = {}
+    baselines: dict[str, Baseline] = {}
     for name, predicted in _baselines(study, found).items():
         theirs = resample(predicted, labels, blocks)
-        baselines[name] = {metric: own.estimate() for metric, own in theirs.items()}
-        baselines[name] |= {f"{metric}_gain": resampled[metric].minus(own) for metric, own in theirs.items()}
+        baselines[name] = {
+            **_estimates(theirs),
+            "auroc_gain": resampled["auroc"].minus(theirs["auroc"]),
+            "balanced_accuracy_gain": resampled["balanced_accuracy"].minus(theirs["balanced_accuracy"]),
+        }
     confusion = confusion_matrix(probabilities, labels)
     return {
-        **{metric: own.estimate() for metric, own in resampled.items()},
+        **_estimates(resampled),
         "per_class": [
             {"class": name, "samples": int(row.sum()), "auroc": auroc, "recall": recall}
             for name, row, auroc, recall in zip(
@@ -104,67 +127,70 @@ def statistics(study: Study, found: OutOfFold) -> dict[str, Any]:
 
 def _baselines(study: Study, found: OutOfFold) -> dict[str, np.ndarray]:
     """On the same folds and each fold's own clustering. They need no validation set, so they train on it too."""
-    table, counts = study.samples, np.log(study.samples.localizations)[:, None]
+    counts = np.log(study.cohort.localizations)[:, None]
     summaries: dict[int, np.ndarray] = {}
-    radii = np.log(table.radius, out=np.full(len(counts), np.nan), where=table.radius > 0)[:, None]
-    predicted = {name: np.empty_like(found.probabilities) for name in ("count", "cluster_features", "radius")}
+    radii = np.log(study.cohort.radius, out=np.full(len(counts), np.nan), where=study.cohort.radius > 0)[:, None]
+    predicted = {name: np.empty_like(found.probabilities) for name in BASELINES}
     for number, trial in enumerate(found.chosen):
         if trial.number not in summaries:
             graphs = load_graphs(study, Recipe.from_values(trial.values | {"views": 1}))
             summaries[trial.number] = np.hstack([counts, cluster_summaries(graphs, study.layout)])
-        fold = table.fold(number)
+        fold = study.splits.fold(number)
         fit = np.concatenate([fold.training, fold.validation])
-        for name, inputs in zip(predicted, (counts, summaries[trial.number], radii), strict=True):
-            predicted[name][found.folds == number] = logistic_probabilities(inputs, table.labels, fold.test, fit)
+        inputs = {"count": counts, "cluster_features": summaries[trial.number], "radius": radii}
+        for name, probabilities in predicted.items():
+            fitted = logistic_probabilities(inputs[name], study.splits.labels, fold.test, fit)
+            probabilities[found.folds == number] = fitted
     return predicted
 
 
-def _per_group(study: Study, found: OutOfFold) -> dict[str, Any] | None:
+def _per_group(study: Study, found: OutOfFold) -> PerGroup | None:
     """Scores of the groups that have one label, each judged by its samples' mean probability."""
-    table, rows_of = study.samples, dict[str, list[int]]()
+    rows_of: dict[str, list[int]] = defaultdict(list)
     for row, sample in enumerate(found.samples):
-        if (group := table.groups[sample]) is not None:
-            rows_of.setdefault(group, []).append(row)
-    pure = [rows for rows in rows_of.values() if len(set(table.labels[found.samples[rows]])) == 1]
+        group = study.cohort.groups[sample]
+        if group is not None:
+            rows_of[group].append(row)
+    pure = [rows for rows in rows_of.values() if len(set(study.splits.labels[found.samples[rows]])) == 1]
     first = found.samples[[rows[0] for rows in pure]]
-    if len(set(table.labels[first])) < 2:
+    if len(set(study.splits.labels[first])) < 2:
         return None
     means = np.stack([found.probabilities[rows].mean(axis=0) for rows in pure])
-    resampled = resample(means, table.labels[first], table.blocks[first])
-    return {"groups": len(pure), **{metric: own.estimate() for metric, own in resampled.items()}}
+    resampled = resample(means, study.splits.labels[first], study.splits.blocks[first])
+    return {"groups": len(pure), **_estimates(resampled)}
 
 
-def write_results(study: Study, finished: bool) -> dict[str, Any] | None:
+def write_results(study: Study, finished: bool) -> Summary | None:
     """The summary, or None while no trial is complete. An unfinished search leaves the reserved set alone."""
     trials = study.trials()
     _write_trials(study, trials)
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         return None
-    table, found, best = study.samples, nested(study, complete), preferred_trial(study, complete)
+    found, best = nested(study, complete), preferred_trial(study, complete)
     measured = statistics(study, found)  # the slow part comes first, so an interruption leaves no files that disagree
     reserved = None
-    if finished and table.reserved.any():
+    if finished and study.splits.reserved.any():
         reserved, probabilities = score_reserved(study, trial_classifier(study, best))
-        samples = np.flatnonzero(table.reserved)
+        samples = np.flatnonzero(study.splits.reserved)
         _write_predictions(study, study.folder / "reserved.csv", samples, ["reserved"] * len(samples), probabilities)
         write_arrays(study.folder / RESERVED_OUTPUTS, {"probabilities": probabilities})
         study.reserved_scored_for = sorted({*study.reserved_scored_for, best.number})
         study.save()
     states = Counter(trial.state for trial in trials)
-    summary = {
+    summary: Summary = {
         "headline": "nested, adaptive search" if study.search.adaptive and len(trials) > 1 else "nested",
         **measured,
         "reserved": reserved,
         "reserved_scored_for": study.reserved_scored_for,
-        "trials": {state: states[state] for state in ("complete", "failed", "pruned")},
+        "trials": {"complete": states["complete"], "failed": states["failed"], "pruned": states["pruned"]},
         "finished": finished,
         "best_trial": best.number,
         "best_trial_scores": best.mean_scores(),
         "fold_trials": [trial.number for trial in found.chosen],
         "samples": len(found.samples),
-        "groups": len({table.groups[sample] for sample in found.samples} - {None}),
-        "ungrouped": sum(table.groups[sample] is None for sample in found.samples),
+        "groups": len({study.cohort.groups[sample] for sample in found.samples} - {None}),
+        "ungrouped": sum(study.cohort.groups[sample] is None for sample in found.samples),
         "classes": study.classes,
         "simulated": study.simulated,
         "notes": study.notes,
@@ -196,17 +222,22 @@ def _write_trials(study: Study, trials: Sequence[Trial]) -> None:
 def _write_predictions(
     study: Study, path: Path, samples: np.ndarray, folds: Sequence[object] | np.ndarray, probabilities: np.ndarray
 ) -> None:
-    table, names = study.samples, [*study.classes, None]
+    names = [*study.classes, None]
     header = ["sample", "group", "fold", "label", "predicted", *(f"p_{name}" for name in study.classes)]
-    columns = zip(samples, folds, predicted_classes(probabilities), probabilities.tolist(), strict=True)
-    rows = ([table.names[s], table.groups[s], f, names[table.labels[s]], names[p], *row] for s, f, p, row in columns)
+    rows = []
+    for sample, fold, predicted, own in zip(
+        samples, folds, predicted_classes(probabilities), probabilities, strict=True
+    ):
+        label = names[study.splits.labels[sample]]
+        name, group = study.cohort.names[sample], study.cohort.groups[sample]
+        rows.append([name, group, fold, label, names[predicted], *own.tolist()])
     write_table(path, header, rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
     study: Study
-    summary: dict[str, Any]
+    summary: Summary
     trials: list[Trial]
     best: Trial
     nested: OutOfFold
@@ -223,7 +254,7 @@ class Results:
     @property
     def labels(self) -> np.ndarray:
         """Those of the nested predictions."""
-        return self.study.samples.labels[self.nested.samples]
+        return self.study.splits.labels[self.nested.samples]
 
     @property
     def complete(self) -> list[Trial]:

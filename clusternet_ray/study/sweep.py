@@ -11,21 +11,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError, Unfinished
 from clusternet_ray.messages import Progress, counted
-from clusternet_ray.readers import Data, ReadOptions
+from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.settings import Setting
 from clusternet_ray.storage import PARTIAL_SUFFIX, claim_folder, local_path
 from clusternet_ray.study.compute.cluster import Cluster
 from clusternet_ray.study.compute.resources import Resources, allocate
 from clusternet_ray.study.compute.schedule import Schedule, reopen_trials
 from clusternet_ray.study.design import open_study
-from clusternet_ray.study.folder import DESCRIPTION, SHARDS, Search, Study, Trial, exclusively
+from clusternet_ray.study.folder import DESCRIPTION, Search, Study, Trial, exclusively
 from clusternet_ray.study.graph_cache import cache_path, prepare_graphs
-from clusternet_ray.study.localizations import read_data
+from clusternet_ray.study.localizations import SHARDS, copy_into_study
 from clusternet_ray.study.logs import LOG, library_output_to_log
 from clusternet_ray.study.search import Proposer
 from clusternet_ray.study.spaces import MAX_TRIALS, Space, load_space
+from clusternet_ray.study.summary import Summary
 from clusternet_ray.study.tracking.runs import Tracker
 from clusternet_ray.study.tracking.stores import Store, server_from_environment, split_login
 from clusternet_ray.training.recipe import Recipe, automatic_values
@@ -53,9 +55,9 @@ class Budget:
     for_all: float  # when whatever is still going on is interrupted
 
     @classmethod
-    def of(cls, minutes: float | None) -> Self:
+    def of(cls, minutes: float | None, started: float | None = None) -> Self:
         seconds = 60 * minutes if minutes else math.inf
-        end = time.monotonic() + seconds
+        end = (started or time.monotonic()) + seconds
         return cls(end - min(RESULTS_SHARE * seconds, RESULTS_SECONDS), end - min(EXIT_SHARE * seconds, EXIT_SECONDS))
 
     @contextmanager
@@ -100,8 +102,9 @@ def sweep(
     resources: Resources | None = None,
     tracking_uri: str | None = None,
     minutes: float | None = None,
+    started: float | None = None,
     progress: Progress | None = None,
-) -> dict[str, Any]:
+) -> Summary:
     """Run the study in the folder `out`, or resume or extend it, and return what its summary.json holds.
 
     Args:
@@ -112,6 +115,7 @@ def sweep(
         folds: 5 for a new study.
         tracking_uri: An MLflow server, else MLFLOW_TRACKING_URI, else SQLite in the study.
         minutes: Stop cleanly within this time.
+        started: The `time.monotonic()` from which the minutes count, if not now.
 
     Raises:
         InputError: The data, the space or an option cannot be used, or no trial succeeded.
@@ -121,18 +125,20 @@ def sweep(
     for (option, limit), value in zip(LIMITS.items(), (trials, seed, folds, minutes), strict=True):
         if value is not None:
             limit.check(option, value)
-    budget = Budget.of(minutes)
+    budget = Budget.of(minutes, started)
     searched = load_space(space)
     searched = replace(searched, trials=trials or searched.trials)
     tracking_uri = tracking_uri or server_from_environment()
     split_login(tracking_uri)
-    reading = reading or ReadOptions()
     paths = [local_path(data, "DATA").absolute()] if isinstance(data, str | os.PathLike) else []
     cluster = Cluster(resources or Resources(), folder, paths, progress)
     with _working_in(folder), cluster, budget.enforced(folder):
-        intake = read_data(data, reading, folder, cluster.spread, progress)
-        study = open_study(folder, intake, reading, seed, folds, searched.reserved)
-        del intake
+        cohort = Cohort.find(data, reading or ReadOptions())
+        copy_into_study(cohort, folder, cluster.spread, progress, budget.for_work)
+        if not cohort.is_read:
+            raise time_is_up(folder)
+        study = open_study(folder, cohort, seed, folds, searched.reserved)
+        del cohort  # the study has its own
         cluster.release_data()
         return run_trials(study, searched, cluster, tracking_uri, budget, progress)
 
@@ -159,8 +165,8 @@ def _working_in(folder: Path) -> Iterator[None]:
 
 def _tidy(folder: Path, existed: bool) -> None:
     is_study = (folder / DESCRIPTION).exists()
-    unused = set((folder / SHARDS).glob("*.safetensors")) - set(Study.open(folder).shard_paths() if is_study else ())
-    for path in unused:
+    used = Study.open(folder).shard_paths() if is_study else []
+    for path in set((folder / SHARDS).glob("*.safetensors")).difference(used):
         path.unlink(missing_ok=True)
     if not is_study:
         with suppress(OSError):
@@ -175,12 +181,13 @@ def _tidy(folder: Path, existed: bool) -> None:
 
 def run_trials(
     study: Study, space: Space, cluster: Cluster, tracking_uri: str | None, budget: Budget, progress: Progress
-) -> dict[str, Any]:
+) -> Summary:
     _introduce(study, progress)
-    automatic = automatic_values(study.samples.localizations[~study.samples.reserved])
+    automatic = automatic_values(study.cohort.localizations[~study.splits.reserved])
     fitted = space.fitted(automatic)
     used = {name for branch in fitted.branches() for name in branch}
-    if chosen := [f"{name}={value}" for name, value in automatic.items() if name in used and space.is_automatic(name)]:
+    chosen = [f"{name}={value}" for name, value in automatic.items() if name in used and space.is_automatic(name)]
+    if chosen:
         progress.say(f"Chosen to suit the data: {', '.join(chosen)}")
     earlier = reopen_trials(study)
     proposer = Proposer(fitted, earlier, study.seed)
@@ -195,7 +202,8 @@ def run_trials(
     samplers, pruning = study.search.samplers, study.search.pruning
     # Format 1 did not record how its trials were proposed, and a partial list would pass for the whole.
     if proposer.remaining and (samplers or not earlier):
-        samplers, pruning = list(dict.fromkeys([*samplers, space.search])), pruning or space.prune
+        samplers = list(dict.fromkeys([*samplers, space.search]))
+        pruning = pruning or space.prune
     study.search = Search(
         space.name, proposer.total, adaptive, incumbent, time.time(), store.server, samplers=samplers, pruning=pruning
     )
@@ -276,30 +284,33 @@ def _reporter(study: Study, proposer: Proposer, tracker: Tracker, progress: Prog
     return report
 
 
-def _conclude(study: Study, proposer: Proposer, tracker: Tracker, finished: bool) -> dict[str, Any] | None:
+def _conclude(study: Study, proposer: Proposer, tracker: Tracker, finished: bool) -> Summary | None:
     from clusternet_ray.study.results import write_results
 
     trials = study.trials()
     if proposer.space.search == "nearby":
-        study.search.incumbent = next((t.number for t in trials if t.values.items() <= proposer.known[0].items()), None)
+        starting = [trial.number for trial in trials if trial.values.items() <= proposer.known[0].items()]
+        study.search.incumbent = starting[0] if starting else None
         study.save()
     for trial in trials:
         if trial.state != "unfinished":
             tracker.submit(trial)
-    if summary := write_results(study, finished):
+    summary = write_results(study, finished)
+    if summary:
         tracker.submit(summary)
     return summary
 
 
 def _introduce(study: Study, progress: Progress) -> None:
-    table = study.samples
-    parts = [f"{len(table.names):,} {'simulated ' * study.simulated}samples", f"{len(study.classes)} classes"]
-    if groups := len(set(table.groups) - {None}):
-        parts.append(f"{groups} groups")
+    kind = "simulated samples" if study.simulated else "samples"
+    parts = [f"{len(study.cohort.names):,} {kind}", f"{len(study.classes)} classes"]
+    groups = set(study.cohort.groups) - {None}
+    if groups:
+        parts.append(f"{len(groups)} groups")
     else:
         parts.append("no groups (so all count as independent)")
-    if table.reserved.any():
-        parts.append(f"{table.reserved.sum():,} reserved")
+    if study.splits.reserved.any():
+        parts.append(f"{study.splits.reserved.sum():,} reserved")
     progress.say(f"Data: {', '.join(parts)}, {study.layout.dimensions}D, unit {study.layout.unit or 'not stated'}.")
     for note in study.notes[:10]:
         progress.say(f"  {note}")

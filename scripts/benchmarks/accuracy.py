@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 from validation import cross_validate, shipped_values
 
+from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import raise_problems
-from clusternet_ray.readers import read_dataset
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.stats.baselines import cluster_summaries, logistic_probabilities

@@ -20,13 +20,13 @@ from dig_oracle import Dig, load_dig
 from scipy import stats
 
 from clusternet_ray.classifier import Classifier
+from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import raise_problems
 from clusternet_ray.explanations.explanation import explain_sample, explained_graph
 from clusternet_ray.explanations.shapley import ORDERINGS, Game, Nodes, Orderings, Topology
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, find_subgraph
 from clusternet_ray.graphs import GraphSet, build_graphs
 from clusternet_ray.models import MODELS, Network
-from clusternet_ray.readers import read_dataset
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_motif, simulate_origami
 from clusternet_ray.simulate.origami import SPREAD_NM

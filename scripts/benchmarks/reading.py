@@ -21,7 +21,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clusternet_ray.readers import ReadOptions, find_sources, read_source
+from clusternet_ray.readers.discovery import find_sources
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.reading import read_source
 from clusternet_ray.samples import Source
 
 CASES = {
@@ -48,9 +50,9 @@ def write_field(folder: Path, rows: int) -> None:
 def measure(path: Path, options: ReadOptions) -> tuple[float, float]:
     """CPU seconds, and the process's peak memory in MB."""
     start = time.process_time()
-    reading = read_source(Source(path, "field"), options)
-    if reading.problem:
-        raise SystemExit(reading.problem)
+    row = read_source(Source(path, "field"), options)[0]
+    if row.unreadable:
+        raise SystemExit(row.missing)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.process_time() - start, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
@@ -67,10 +69,10 @@ def small_files(folder: Path, count: int) -> None:
     pq.write_table(pa.table(columns, metadata=metadata), folder / "0.parquet")
     for number in range(1, count):
         (folder / f"{number}.parquet").write_bytes((folder / "0.parquet").read_bytes())
-    sources, _ = find_sources(folder)
+    sources = find_sources(folder, ReadOptions())[0]
     steps = {
-        "find_sources": lambda: find_sources(folder),
-        "read_source": lambda: sum(len(read_source(source).samples) for source in sources),
+        "find_sources": lambda: find_sources(folder, ReadOptions()),
+        "read_source": lambda: sum(len(read_source(source)) for source in sources),
         "pyarrow's read_table, for comparison": lambda: sum(len(pq.read_table(source.path)) for source in sources),
     }
     for name, step in steps.items():

@@ -11,7 +11,7 @@ from clusternet_ray.explanations.folder import explain
 from clusternet_ray.explanations.picture import caption, explanation_figure
 from clusternet_ray.models import MODELS
 from clusternet_ray.prediction import predict
-from clusternet_ray.readers import ReadOptions
+from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import Sample
 
 

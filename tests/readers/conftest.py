@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from clusternet_ray.readers import ReadOptions, read_source
+from clusternet_ray.cohort import Cohort
+from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import Source
 
 
@@ -38,11 +39,13 @@ class Files:
         return self.path("locs.hdf5")
 
     def reading(self, path, **options):
-        return read_source(Source(path, path.stem), ReadOptions(**options))
+        cohort = Cohort([Source(path, path.stem)], ReadOptions(**options))
+        cohort.read()
+        return cohort
 
     def samples(self, path, **options):
         reading = self.reading(path, **options)
-        assert reading.problem is None
+        assert not reading.problems
         return reading.samples
 
     def sample(self, path, **options):
@@ -55,8 +58,9 @@ class Files:
     def problem(self, path, **options):
         reading = self.reading(path, **options)
         assert not reading.samples
-        assert str(path) in reading.problem
-        return reading.problem
+        [problem] = reading.problems
+        assert str(path) in problem
+        return problem
 
 
 @pytest.fixture

@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from clusternet_ray.cohort import read_dataset, settle_groups
 from clusternet_ray.errors import InputError
 from clusternet_ray.inspection import inspect
-from clusternet_ray.readers import ReadOptions, conform, read_dataset, read_source, settle_groups
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.reading import read_source
 from clusternet_ray.readers.writing import write_samples
-from clusternet_ray.samples import Layout, Sample, Source
+from clusternet_ray.samples import Layout, Sample, Source, conform, samples_of
 
 
 def test_samples_from_one_file_share_a_group_unless_it_is_its_class_only_file():
@@ -95,8 +97,8 @@ def test_a_models_column_names_apply_to_files_that_have_them(files):
     saved = ReadOptions(x="east", split_by="cell", background="0")
     options = pickle.loads(pickle.dumps(saved.for_new_data(ReadOptions())))
     field = read_source(Source(files.text("east,x,y,cell\n1,9,2,0\n3,9,4,1\n"), "field"), options)
-    assert [(sample.name, sample.points.tolist()) for sample in field.samples] == [("field#1", [[3, 4]])]
+    assert [(sample.name, sample.points.tolist()) for sample in samples_of(field)] == [("field#1", [[3, 4]])]
     cell = Source(files.text(), "cell")
-    assert [sample.name for sample in read_source(cell, options).samples] == ["cell"]
-    assert "--split-by does not apply" in read_source(cell, options).notes[1]
-    assert "no column 'cell'" in read_source(cell, saved.for_new_data(ReadOptions(split_by="cell"))).problem
+    assert [sample.name for sample in samples_of(read_source(cell, options))] == ["cell"]
+    assert "--split-by does not apply" in read_source(cell, options)[0].notes[1]
+    assert "no column 'cell'" in read_source(cell, saved.for_new_data(ReadOptions(split_by="cell")))[0].missing

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 import scipy.io
 
+from clusternet_ray.cohort import read_dataset
 from clusternet_ray.inspection import inspect
-from clusternet_ray.readers import ReadOptions, read_dataset
+from clusternet_ray.readers.options import ReadOptions
 
 
 def test_real_files_give_their_known_count_and_mean(real_data):
@@ -59,7 +60,7 @@ VENDORS = {
 def test_text_formats_are_recognised_by_content(files, vendor):
     reading = files.reading(files.text(VENDORS[vendor], "export.xls", "cp1252"))
     (sample,) = reading.samples
-    assert (reading.format, sample.unit, sample.points.tolist()) == (vendor, "nm", [[1000, 2000], [3000, 4000]])
+    assert (reading.rows[0].format, sample.unit, sample.points.tolist()) == (vendor, "nm", [[1000, 2000], [3000, 4000]])
 
 
 def test_a_square_of_known_size_keeps_it_and_z_is_not_scaled_with_the_pixels(files):
@@ -152,7 +153,7 @@ def test_options_and_parquet_import_nothing_heavy(files):
 import sys
 from clusternet_ray.readers.options import ReadOptions
 assert "numpy" not in sys.modules
-from clusternet_ray.readers import read_dataset
+from clusternet_ray.cohort import read_dataset
 assert read_dataset({str(files.folder)!r}, ReadOptions(channels=("all",))).samples
 print(*{{"pandas", "polars", "h5py", "scipy", "yaml", "bs4"}} & sys.modules.keys())
 """

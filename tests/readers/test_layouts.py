@@ -2,8 +2,10 @@
 
 import pytest
 
+from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import InputError
-from clusternet_ray.readers import ReadOptions, from_table, read_dataset
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.reading import from_table
 
 RIGHT = [[1, 2], [3, 4]]
 

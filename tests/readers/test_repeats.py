@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from clusternet_ray.readers import from_table, read_dataset
+from clusternet_ray.cohort import read_dataset
+from clusternet_ray.readers.reading import from_table
 from clusternet_ray.samples import Sample
 
 ROWS = np.arange(200)

@@ -7,13 +7,15 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from clusternet_ray.cohort import Cohort, read_dataset
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import Progress
-from clusternet_ray.readers import ReadOptions, from_table, read_dataset
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.reading import from_table
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
 from clusternet_ray.study.design import open_study
-from clusternet_ray.study.localizations import read_data
+from clusternet_ray.study.localizations import copy_into_study
 
 POINTS = np.array([[0.0, 0, 1], [1, 1, 2], [10, 0, 3], [11, 1, 4]])
 CELL = Sample("cell", POINTS, "a", channels=np.array([0, 0, 0, 1]), channel_names=("red", "green"))
@@ -66,8 +68,9 @@ def write_cells(files, header, cells):
 
 
 def new_study(folder, samples, **options):
-    reading = ReadOptions(**options)
-    return open_study(folder, read_data(samples, reading, folder, None, Progress(quiet=True)), reading, 0, 3, 0)
+    cohort = Cohort.find(samples, ReadOptions(**options))
+    copy_into_study(cohort, folder, map, Progress(quiet=True))
+    return open_study(folder, cohort, 0, 3, 0)
 
 
 @pytest.mark.parametrize(
@@ -96,8 +99,8 @@ def test_a_study_remembers_the_steps_of_its_samples_and_resumes_from_its_own(fil
     options, folder = ReadOptions(filters="photons<0.9"), tmp_path_factory.mktemp("study")
     study = new_study(folder, read_dataset(write_cells(files, "label", lambda n: n % 2), options).samples)
     assert ReadOptions.from_json(study.reading) == options
-    assert not read_dataset(study.load_samples(range(24)), options).problems
-    assert new_study(folder, study.load_samples(range(24))).id == study.id
+    assert not read_dataset(study.cohort.load(range(24)), options).problems
+    assert new_study(folder, study.cohort.load(range(24))).id == study.id
 
 
 def test_read_dataset_warns_of_files_that_it_lost(files, caplog):

@@ -8,11 +8,16 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clusternet_ray.cohort import Cohort
 from clusternet_ray.inspection import inspect
-from clusternet_ray.readers import find_sources
 from clusternet_ray.storage import write_table
 
 LABELS = ["1", "01", "NA", "<b>", "=1+1", "'=x", "../x", "CD4+", 'a "b", c', "腫瘍", "#1", "-ve"]
+
+
+def find_sources(data):
+    cohort = Cohort.find(data)
+    return cohort.sources, cohort.problems
 
 
 def labels(data):

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.readers import ReadOptions, from_table
+from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.reading import from_table
 
 
 @pytest.mark.parametrize(

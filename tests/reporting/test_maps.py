@@ -11,7 +11,7 @@ from clusternet_ray.maps.figures import map_figure
 from clusternet_ray.maps.projection import projecting
 from clusternet_ray.messages import Progress
 from clusternet_ray.prediction import NO_CLUSTERS, predict
-from clusternet_ray.readers import ReadOptions
+from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.reporting.maps import from_study, umap
 from clusternet_ray.reporting.report import report

@@ -48,7 +48,7 @@ def test_a_registered_model_predicts_with_only_its_listed_requirements(tmp_path,
     assert not any(word in requirements + (registered / "conda.yaml").read_text() for word in ("clusternet", "+"))
     assert not any(path.name in ("uv.lock", "patients.csv") for path in registered.rglob("*"))
 
-    samples = Study.open(study).load_samples(range(3))
+    samples = Study.open(study).cohort.load(range(3))
     tables = (pd.DataFrame(s.points, columns=["x [nm]", "y [nm]"]).assign(sample=s.name) for s in samples)
     pd.concat(tables).to_csv("table.csv", index=False)
     (tmp_path / "libraries").mkdir()

@@ -138,8 +138,8 @@ def test_nobody_elses_files_are_overwritten(grid, tmp_path):
 
 def test_an_exported_fold_predicts_what_it_did_in_the_study(grid, tmp_path):
     study = Study.open(grid[1])
-    model, test = export(grid[1], tmp_path / "model", trial=2, fold=1), study.samples.fold(1).test
-    found = model.probabilities(model.graphs(study.load_samples(test)))
+    model, test = export(grid[1], tmp_path / "model", trial=2, fold=1), study.splits.fold(1).test
+    found = model.probabilities(model.graphs(study.cohort.load(test)))
     np.testing.assert_allclose(found, study.trials()[1].outputs(1)["test"], atol=1e-5)
 
 
@@ -198,8 +198,8 @@ def test_groups_stay_whole_and_no_sample_goes_unscored(patients):
 
 
 def test_the_radius_is_a_baseline_of_its_own(patients):
-    table, baselines = Study.open(patients[0]).samples, patients[1]["baselines"]
-    direct = roc_auc_score(table.labels[~table.reserved], table.radius[~table.reserved])
+    study, baselines = Study.open(patients[0]), patients[1]["baselines"]
+    direct = roc_auc_score(study.splits.labels[~study.splits.reserved], study.cohort.radius[~study.splits.reserved])
     assert baselines["radius"]["auroc"]["value"] == pytest.approx(max(direct, 1 - direct), abs=0.1)
     assert direct < 0.2
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from validation import cross_validate, make_task, shipped_values
 
+from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import build_graphs
-from clusternet_ray.readers import read_dataset
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.stats.scores import balanced_loss, log_softmax

@@ -108,14 +108,14 @@ def _probe() -> Callable[[dict[str, Any], bool], tuple[list[str], bool]]:
 
 
 def spread(
-    function: Callable[..., Any],
-    jobs: Mapping[int, tuple[Any, ...]],
+    function: Callable[[Any], Any],
+    jobs: Mapping[int, Any],
     workers: int,
     needs: Needs,
     selector: dict[str, str],
     reserve_cpus: bool,
 ) -> Iterator[tuple[int, Any]]:
-    """Yield each job's number and its result or InputError, in any order. An OSError, such as a full disk, is raised.
+    """Yield each job's number and its result, in any order. A job's InputError or OSError is raised as it is.
 
     While trials hold every CPU, tasks that reserved one would wait for ever.
     """
@@ -137,7 +137,8 @@ def spread(
         batches: Any = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
         for batch in batches:
             for row in batch.to_pylist():
-                if isinstance(result := pickle.loads(row["result"]), OSError):
+                result = pickle.loads(row["result"])
+                if isinstance(result, InputError | OSError):
                     raise result
                 yield row["number"], result
 
@@ -158,9 +159,10 @@ def _run(row: dict[str, Any]) -> dict[str, Any]:
     """Jobs and results travel as bytes, since they are no tables. They never leave the cluster's memory."""
     needs, function, job = pickle.loads(row["job"])
     try:
-        if lacking := needs.lacking():
+        lacking = needs.lacking()
+        if lacking:
             raise OSError(f"A node {lacking[0]}")
-        result = function(*job)
+        result = function(job)
     except (InputError, OSError) as error:
         result = error
     return {"number": row["number"], "result": pickle.dumps(result)}
@@ -221,12 +223,15 @@ class Cluster(ExitStack):
             raise InputError("No node is left that can run this sweep. Finished folds are kept for the next try.")
         return len(self.faults) > known
 
-    def spread(self, function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
-        """As `spread`. Jobs that a node fails are run again on the others."""
+    def spread(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
+        """`map` on Ray Data, as a cohort's runner. Jobs that a node fails are run again on the others."""
         from ray.exceptions import RayError
 
         cpus = sum(node.cpus for node in self.nodes)
-        workers, waiting = min(cpus, self.resources.cpus or cpus), dict(enumerate(jobs))
+        workers = min(cpus, self.resources.cpus or cpus)
+        waiting = dict(enumerate(jobs))
+        early: dict[int, Any] = {}  # results that came before their turn
+        turn = 0
         while waiting:
             known = len(self.faults)
             try:
@@ -234,7 +239,10 @@ class Cluster(ExitStack):
                     function, dict(waiting), workers, self.needs, avoiding(self.faults), not self.is_busy
                 ):
                     del waiting[number]
-                    yield number, result
+                    early[number] = result
+                    while turn in early:
+                        yield early.pop(turn)
+                        turn += 1
             except (RayError, ImportError, InputError, OSError):
                 if not self.has_new_fault(known):
                     raise

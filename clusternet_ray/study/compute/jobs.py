@@ -5,16 +5,16 @@ import platform
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Literal
 
 import torch
 
 from clusternet_ray.errors import NO_ROOM, Damaged, InputError
-from clusternet_ray.plugins import package_of
 from clusternet_ray.stats.scores import score
 from clusternet_ray.storage import is_whole, write_arrays
 from clusternet_ray.study.folder import Study, Trial
@@ -67,39 +67,37 @@ def run_job(folder: Path, study_id: str, job: Job, device: str, seconds: float) 
 
 def fit_trial(study: Study, trial: Trial, folds: Sequence[int], device: str, deadline: float = math.inf) -> None:
     """Folds that are already saved are left alone."""
-    table, recipe = study.samples, Recipe.from_values(trial.values)
-    todo = [table.fold(number) for number in folds if not is_whole(trial.fold_path(number))]
+    recipe = Recipe.from_values(trial.values)
+    todo = [study.splits.fold(number) for number in folds if not is_whole(trial.fold_path(number))]
     if not todo:
         return
     graphs = load_graphs(study, recipe)
     checkpoints = {fold.number: trial.folder / f"resume-{fold.number}.safetensors" for fold in todo}
-    task = Task(recipe, graphs, table.labels, study.layout, study.seed)
+    task = Task(recipe, graphs, study.splits.labels, study.layout, study.seed)
     for fold, fitted in fit_folds(task, todo, device, checkpoints, deadline):
-        outputs = {"validation": fitted.validation, "test": fitted.test, "curve": fitted.curve}
-        arrays = {f"outputs/{k}": v for k, v in outputs.items()} | {
-            f"weights/{k}": v for k, v in fitted.weights.items()
-        }
-        notes = {
+        arrays = {"outputs/validation": fitted.validation, "outputs/test": fitted.test, "outputs/curve": fitted.curve}
+        arrays |= {f"weights/{name}": weights for name, weights in fitted.weights.items()}
+        most_clusters = graphs.sizes[graphs.graphs_of(fold.test)].max(axis=1, initial=0)  # of any view
+        notes = {  # a FoldRecord
             "fold": fold.number,
-            "val": asdict(score(fitted.validation, table.labels[fold.validation])),
-            "test": asdict(score(fitted.test, table.labels[fold.test])) if len(fold.test) else None,
+            "val": asdict(score(fitted.validation, study.splits.labels[fold.validation])),
+            "test": asdict(score(fitted.test, study.splits.labels[fold.test])) if len(fold.test) else None,
             "seconds": fitted.seconds,
             "device": torch.cuda.get_device_name() if device == "cuda" else device,
-            "without_clusters": int((graphs.sizes[graphs.graphs_of(fold.test)].max(axis=1, initial=0) == 0).sum()),
-            "versions": versions() | _plugin_versions(trial),
+            "without_clusters": int((most_clusters == 0).sum()),
+            "versions": _versions(*LIBRARIES, *recipe.architecture.libraries) | trial.plugin_packages(),
         }
         write_arrays(trial.fold_path(fold.number), arrays, notes)
         checkpoints[fold.number].unlink(missing_ok=True)
 
 
 @cache
-def versions() -> dict[str, str]:
-    own = {"clusternet-ray": __version__, "python": platform.python_version()}
-    return own | {library: version(library) for library in LIBRARIES}
-
-
-def _plugin_versions(trial: Trial) -> dict[str, str]:
-    return package_of("clustering", str(trial.values["clustering"])) | package_of("model", str(trial.values["model"]))
+def _versions(*libraries: str) -> dict[str, str]:
+    found = {"clusternet-ray": __version__, "python": platform.python_version()}
+    for library in libraries:
+        with suppress(PackageNotFoundError):  # a plug-in's misspelt library must not cost a trained fold
+            found[library] = version(library)
+    return found
 
 
 @lru_cache(maxsize=1)

@@ -2,52 +2,82 @@
 
 import json
 import logging
+import math
 import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from pathlib import Path
 from statistics import pstdev
-from typing import TYPE_CHECKING, Any
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import numpy as np
 
 from clusternet_ray.messages import Progress
-from clusternet_ray.stats.scores import METRICS, confusion_matrix, mean_of_known
-from clusternet_ray.storage import table_text
+from clusternet_ray.stats.scores import confusion_matrix, mean_of_known
+from clusternet_ray.storage import table_text, write_bytes
 from clusternet_ray.study.folder import SPLITS, SUMMARY, Study, Trial, is_running, varied_settings
 from clusternet_ray.study.spaces import space_text
-from clusternet_ray.study.summary import verdict
+from clusternet_ray.study.summary import Summary, verdict
 from clusternet_ray.study.tracking.stores import VIEW_TAG, Store, table_view
 
 CURVE_POINTS = 200
-
 RETRY_SECONDS = 3.0
+STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+
+
+def trial_settings(trial: Trial, varied: Sequence[str]) -> str:
+    """The settings that vary. Where none does: the model, the clustering and its first setting, which lead `values`."""
+    return trial.describe(varied or ["model", *list(trial.values)[:2]])
 
 
 def run_metrics(study: Study, trial: Trial) -> list[tuple[str, float, int]]:
     """Name, value and step. Only a complete trial has the means that the table is sorted by."""
-    found: list[tuple[str, float | None, int]] = []
+    is_complete = trial.state == "complete"
+    found: dict[str, float | None] = {"seconds": sum(fold["seconds"] for fold in trial.folds)}
     for split in SPLITS:
-        for metric in (*METRICS, "loss"):
-            values = {fold["fold"]: fold[split][metric] for fold in trial.folds if fold[split][metric] is not None}
-            found += [(f"per_fold/{split}_{metric}_{fold}", value, 0) for fold, value in values.items()]
-            if trial.state == "complete" and values:
-                found.append((f"{split}_{metric}", trial.mean(split, metric), 0))
-                found.append((f"spread/{split}_{metric}", pstdev(values.values()), 0))
-        for label, name in enumerate(study.classes if trial.state == "complete" else ()):
-            # MLflow refuses names like CD4+, and the number keeps CD4+ and CD4* apart.
-            key = f"{label}_{re.sub(r'[^A-Za-z0-9-]', '_', name)[:50]}"
-            for kind in ("auroc", "recall"):
-                value = mean_of_known([fold[split][f"class_{kind}"][label] for fold in trial.folds])
-                found.append((f"per_class/{split}_{kind}_{key}", value, 0))
-    if trial.state == "complete":
-        curves = np.mean([trial.outputs(fold)["curve"] for fold in range(study.folds)], axis=0)
-        for epoch, training, validation in curves[::-1][:: -(-len(curves) // CURVE_POINTS)].tolist():
-            found += [("curve/train_loss", training, round(epoch)), ("curve/val_loss", validation, round(epoch))]
-        found.append(("samples_without_clusters", sum(fold["without_clusters"] for fold in trial.folds), 0))
-    found.append(("seconds", sum(fold["seconds"] for fold in trial.folds), 0))
-    return [(name, value, step) for name, value, step in found if value is not None and np.isfinite(value)]
+        for metric in ("auroc", "balanced_accuracy", "loss"):
+            known = []
+            for fold in trial.folds:
+                value = fold[split][metric]
+                if value is not None:
+                    found[f"per_fold/{split}_{metric}_{fold['fold']}"] = value
+                    known.append(value)
+            if is_complete and known:
+                found[f"{split}_{metric}"] = trial.mean(split, metric)
+                found[f"spread/{split}_{metric}"] = pstdev(known)
+    curves = []
+    if is_complete:
+        found |= _class_metrics(study, trial)
+        found["samples_without_clusters"] = sum(fold["without_clusters"] for fold in trial.folds)
+        curves = _curve_metrics(study, trial)
+    metrics = [(name, value, 0) for name, value in found.items() if value is not None]
+    return [(name, value, step) for name, value, step in metrics + curves if math.isfinite(value)]
+
+
+def _class_metrics(study: Study, trial: Trial) -> dict[str, float | None]:
+    found = {}
+    for label, name in enumerate(study.classes):
+        # MLflow refuses names like CD4+, and the number keeps CD4+ and CD4* apart.
+        key = f"{label}_{re.sub(r'[^A-Za-z0-9-]', '_', name)[:50]}"
+        for split in SPLITS:
+            scores = [fold[split] for fold in trial.folds]
+            found[f"per_class/{split}_auroc_{key}"] = mean_of_known([own["class_auroc"][label] for own in scores])
+            found[f"per_class/{split}_recall_{key}"] = mean_of_known([own["class_recall"][label] for own in scores])
+    return found
+
+
+def _curve_metrics(study: Study, trial: Trial) -> list[tuple[str, float, int]]:
+    curve = np.mean([trial.outputs(fold)["curve"] for fold in range(study.folds)], axis=0)
+    stride = math.ceil(len(curve) / CURVE_POINTS)
+    found = []
+    for epoch, training, validation in curve[::-stride].tolist():  # from the end, so that the last epoch is kept
+        found += [("curve/train_loss", training, round(epoch)), ("curve/val_loss", validation, round(epoch))]
+    return found
 
 
 def run_tags(study: Study, trial: Trial) -> dict[str, str]:
@@ -58,8 +88,9 @@ def run_tags(study: Study, trial: Trial) -> dict[str, str]:
         "data_fingerprint": study.fingerprint,
         "classes": json.dumps(study.classes, ensure_ascii=False)[:5000],
     }
-    for fold in trial.folds[:1]:
-        tags |= {"device": fold["device"]} | {f"version/{name}": number for name, number in fold["versions"].items()}
+    if trial.folds:
+        tags["device"] = trial.folds[0]["device"]
+        tags |= {f"version/{name}": number for name, number in trial.folds[0]["versions"].items()}
     return tags
 
 
@@ -67,19 +98,13 @@ def run_files(study: Study, trial: Trial) -> dict[str, str]:
     """Artifacts by file name. They hold no sample names, since a tracking server may be shared."""
     files = {"space.yaml": space_text(trial.values, f"The settings of trial {trial.number}.")}
     if trial.state == "complete":
-        labels = study.samples.labels
-        folds = ((trial.outputs(n)["test"], labels[study.samples.fold(n).test]) for n in range(study.folds))
+        labels = study.splits.labels
+        folds = ((trial.outputs(n)["test"], labels[study.splits.fold(n).test]) for n in range(study.folds))
         matrix = np.sum([confusion_matrix(*fold) for fold in folds], axis=0).tolist()
         header = ["true class", *(f"as {name}" for name in study.classes), "unclassified"]
-        files["test_confusion.csv"] = table_text(header, ([n, *r] for n, r in zip(study.classes, matrix, strict=True)))
+        rows = [[name, *counts] for name, counts in zip(study.classes, matrix, strict=True)]
+        files["test_confusion.csv"] = table_text(header, rows)
     return files
-
-
-if TYPE_CHECKING:
-    from mlflow.entities import Run
-
-BATCH_METRICS = 800  # a request may hold 1000 things in all
-STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 
 
 class Runs:
@@ -88,19 +113,21 @@ class Runs:
     def __init__(self, store: Store) -> None:
         self.store, self.study = store, store.study
         self.client, self.experiment = store.connect()
-        self._runs: dict[int, tuple[str, str]] = {}
+        self._runs: dict[int, tuple[str, str]] = {}  # by trial: the id, and the status with the time of its end
         token = None
         while True:
             page = self.client.search_runs([self.experiment], "tags.trial != ''", max_results=1000, page_token=token)
-            self._runs |= {int(run.data.tags["trial"]): (run.info.run_id, _mirrored(run)) for run in page}
-            if not (token := page.token):
+            for run in page:
+                self._runs[int(run.data.tags["trial"])] = run.info.run_id, f"{run.info.status} {run.info.end_time}"
+            token = page.token
+            if not token:
                 break
 
     def run_of(self, trial: Trial) -> str:
         """The id of the trial's run, which is made if need be."""
         if not self.store.server:
             self.refill()
-        self.log(trial)
+        self._log_in_own_thread(trial)
         return self._runs[trial.number][0]
 
     def refill(self) -> None:
@@ -111,9 +138,14 @@ class Runs:
         varied = varied_settings([trial.values for trial in trials])
         for trial in trials:
             if trial.state != "unfinished":
-                self.log(trial, varied)
+                self._log_in_own_thread(trial, varied)
         if len(self._runs) > known and (self.study.folder / SUMMARY).exists():
             self.describe(self.study.summary())
+
+    def _log_in_own_thread(self, trial: Trial, varied: Sequence[str] = ()) -> None:
+        """MLflow credits metrics to the active model of the thread that logs them, and the caller may have one."""
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self.log, trial, varied).result()
 
     def log(self, trial: Trial, varied: Sequence[str] = ()) -> None:
         from mlflow.entities import Metric, Param, RunTag
@@ -123,7 +155,7 @@ class Runs:
         if mirrored == f"{STATUS[trial.state]} {ended}":
             return
         if not run:
-            name = f"trial {trial.number}: {trial.describe(varied or ['model', 'clustering', 'k', 'eps'])}"[:200]
+            name = f"trial {trial.number}: {trial_settings(trial, varied)}"[:200]
             started = ended - int(1000 * sum(fold["seconds"] for fold in trial.folds))
             run = client.create_run(self.experiment, started, {"trial": str(trial.number)}, name).info.run_id
             self._runs[trial.number] = run, ""
@@ -131,30 +163,29 @@ class Runs:
         metrics = [Metric(name, value, ended, step) for name, value, step in run_metrics(study, trial)]
         params = [Param(name, str(value)) for name, value in (trial.values | {"seed": study.seed}).items()]
         tags = [RunTag(name, value) for name, value in run_tags(study, trial).items()]
-        # The client's `log_batch` would credit the caller's active model, and its `set_terminated` prints links.
-        store = client._tracking_client.store
-        for first in range(0, len(metrics), BATCH_METRICS):
-            store.log_batch(run, metrics[first : first + BATCH_METRICS], params, tags)
-        for name, text in run_files(study, trial).items():
-            client.log_text(run, text, name)
-        store.update_run_info(run, _status(trial), ended, None)
+        client.log_batch(run, metrics, params, tags, synchronous=True)
+        self.attach(run, {name: text.encode() for name, text in run_files(study, trial).items()})
+        client.set_terminated(run, STATUS[trial.state], ended)
         self._runs[trial.number] = run, f"{STATUS[trial.state]} {ended}"
 
-    def describe(self, summary: Mapping[str, Any]) -> None:
+    def attach(self, run: str, files: Mapping[str, bytes]) -> None:
+        """Add artifacts, by their paths within the run."""
+        if self.store.server:
+            with TemporaryDirectory() as scratch:
+                for name, content in files.items():
+                    write_bytes(Path(scratch, name), content)
+                self.client.log_artifacts(run, scratch)
+        else:
+            # Not through the client, which remembers each run's folder: a moved study would write to its old one.
+            folder = url2pathname(urlsplit(self.client.get_run(run).info.artifact_uri).path)
+            for name, content in files.items():
+                write_bytes(Path(folder, name), content)
+
+    def describe(self, summary: Summary) -> None:
         advice = "Compare trials by val_auroc. Choosing one by its test score would flatter it."
         self.client.set_experiment_tag(self.experiment, "mlflow.note.content", "\n\n".join([*verdict(summary), advice]))
         varied = varied_settings([trial.values for trial in self.study.trials()])
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, table_view(varied))
-
-
-def _status(trial: Trial) -> int:
-    from mlflow.entities import RunStatus
-
-    return RunStatus.from_string(STATUS[trial.state])
-
-
-def _mirrored(run: "Run") -> str:
-    return f"{run.info.status} {run.info.end_time}"
 
 
 class Tracker:
@@ -163,12 +194,12 @@ class Tracker:
     def __init__(self, store: Store, varied: Sequence[str], progress: Progress) -> None:
         self.store, self.varied, self.progress = store, varied, progress
         self.error = ""
-        self._waiting: list[Trial | Mapping[str, Any]] = []
-        self._wake, self._give_up_at = threading.Event(), float("inf")
+        self._waiting: list[Trial | Summary] = []
+        self._wake, self._give_up_at = threading.Event(), math.inf
         self._abandoned = threading.Event()
         self._thread = threading.Thread(target=self._deliver, daemon=True)
 
-    def submit(self, item: Trial | Mapping[str, Any]) -> None:
+    def submit(self, item: Trial | Summary) -> None:
         """A trial that has ended, or the study's summary."""
         self._waiting.append(item)
         self.start()
@@ -207,13 +238,16 @@ class Tracker:
 
     def _deliver(self) -> None:
         runs = None
-        while (self._waiting or self._give_up_at == float("inf")) and not self._abandoned.is_set():
+        while (self._waiting or self._give_up_at == math.inf) and not self._abandoned.is_set():
             self._wake.clear()
             try:
                 runs = runs or Runs(self.store)
                 while self._waiting and not self._abandoned.is_set():
                     item = self._waiting[0]
-                    runs.log(item, self.varied) if isinstance(item, Trial) else runs.describe(item)
+                    if isinstance(item, Trial):
+                        runs.log(item, self.varied)
+                    else:
+                        runs.describe(item)
                     self._waiting.pop(0)
             except Exception as error:
                 runs = None  # a request may have got through although its answer did not
@@ -232,5 +266,5 @@ class Tracker:
                     return
                 self._abandoned.wait(RETRY_SECONDS)
             else:
-                if self._give_up_at == float("inf"):
+                if self._give_up_at == math.inf:
                     self._wake.wait()
