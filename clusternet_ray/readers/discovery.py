@@ -1,4 +1,7 @@
-"""Which files DATA stands for, with their names, labels and groups, found without reading localizations."""
+"""Which files DATA stands for, with their names, labels and groups, found without reading localizations.
+
+The readers of text and manifests are slow to import, and a folder of other files needs neither.
+"""
 
 import os
 import re
@@ -110,7 +113,7 @@ def reason_by_content(path: Path, options: ReadOptions) -> str | None:
     is_prose, is_drift = _PROSE_NAME.fullmatch(path.name), _DRIFT_NAME.search(path.name)
     if not (is_prose or is_drift):
         return None
-    from clusternet_ray.readers.text import open_text  # slow to import
+    from clusternet_ray.readers.text import open_text
 
     try:
         if format_of(path) != "text":
@@ -194,7 +197,6 @@ def _glance(path: Path) -> _Glance:
     with suppress(Exception):  # reading the file will report it
         family = format_of(path)
         if family == "text":
-            from clusternet_ray.readers.columns import has_coordinates
             from clusternet_ray.readers.manifest import manifest_header, open_text
 
             with open_text(path) as text:

@@ -285,7 +285,7 @@ def _reporter(study: Study, proposer: Proposer, tracker: Tracker, progress: Prog
 
 
 def _conclude(study: Study, proposer: Proposer, tracker: Tracker, finished: bool) -> Summary | None:
-    from clusternet_ray.study.results import write_results
+    from clusternet_ray.study.results import write_results  # slow to import, and mistakes should be reported first
 
     trials = study.trials()
     if proposer.space.search == "nearby":

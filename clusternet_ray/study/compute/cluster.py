@@ -1,4 +1,7 @@
-"""The machines of one sweep: which nodes can take part, and running a function over them with Ray Data."""
+"""The machines of one sweep: which nodes can take part, and running a function over them with Ray Data.
+
+Ray is imported where it is used, so that a mistake in the data or a finished study need not wait for it.
+"""
 
 import pickle
 import uuid
