@@ -25,18 +25,26 @@ def raise_problems(title: str, problems: Sequence[str]) -> None:
     """Report all problems at once, so that users need not fix them one run at a time."""
     if len(problems) == 1:
         raise InputError(problems[0])
-    if problems:
-        files_by_cause: dict[str, list[str]] = {}
-        for problem in problems:
-            match = _ABOUT_A_FILE.fullmatch(problem)
-            files_by_cause.setdefault(match["cause"] if match else problem, []).append(problem)
-        lines = [f"  - {first}{_likewise(others)}" for first, *others in files_by_cause.values()][:PROBLEMS_SHOWN]
-        if len(files_by_cause) > PROBLEMS_SHOWN:
-            lines.append(f"  ... and {len(files_by_cause) - PROBLEMS_SHOWN} more")
-        raise InputError("\n".join([f"{title} ({len(problems)} problems):", *lines]))
+    if not problems:
+        return
+    by_cause: dict[str, list[str]] = {}
+    for problem in problems:
+        match = _ABOUT_A_FILE.fullmatch(problem)
+        by_cause.setdefault(match["cause"] if match else problem, []).append(problem)
+    lines = [f"{title} ({len(problems)} problems):"]
+    for first, *others in list(by_cause.values())[:PROBLEMS_SHOWN]:
+        lines.append(f"  - {first}{_likewise(others)}")
+    if len(by_cause) > PROBLEMS_SHOWN:
+        lines.append(f"  ... and {len(by_cause) - PROBLEMS_SHOWN} more")
+    raise InputError("\n".join(lines))
 
 
 def _likewise(problems: Sequence[str]) -> str:
-    names = [match["name"] for problem in problems[:PROBLEMS_SHOWN] if (match := _ABOUT_A_FILE.fullmatch(problem))]
-    more = f" and {len(problems) - len(names):,} more" * (len(problems) > len(names))
-    return f"\n    Likewise {', '.join(names)}{more}." if names else ""
+    matches = map(_ABOUT_A_FILE.fullmatch, problems[:PROBLEMS_SHOWN])
+    names = [match["name"] for match in matches if match]
+    if not names:
+        return ""
+    files = ", ".join(names)
+    if len(problems) > len(names):
+        files += f" and {len(problems) - len(names):,} more"
+    return f"\n    Likewise {files}."

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import TextIO
 
 LOG_INTERVAL_SECONDS = 15.0
+_CLEAR_LINE = "\r\033[K"
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
@@ -16,7 +17,7 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def suggest(name: object, valid: Sequence[str]) -> str:
@@ -43,7 +44,8 @@ class Progress:
             self._stage, self._shown_at = (stage, now, done), now
         _, started, done_before = self._stage
         line = f"{stage}: {done:,} of {total:,}"
-        if left := time_left(now - started, done - done_before, total - done):
+        left = time_left(now - started, done - done_before, total - done)
+        if left:
             line += f", about {left} left"
         if self._redraws:
             self._write(line if done < total else "")
@@ -52,8 +54,11 @@ class Progress:
             self.say(line)
 
     def _write(self, text: str) -> None:
-        if not self._quiet:
-            print("\r\033[K" * self._redraws + text, end="", file=self._stream, flush=True)
+        if self._quiet:
+            return
+        if self._redraws:
+            text = _CLEAR_LINE + text
+        print(text, end="", file=self._stream, flush=True)
 
 
 def time_left(seconds: float, done: int, remaining: int) -> timedelta | None:

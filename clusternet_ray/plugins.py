@@ -57,9 +57,10 @@ class Registry(Mapping[str, T]):
             value = entry.load()
         except Exception as error:
             raise self._broken(name, f"does not load ({error!r})") from error
-        if not issubclass(value if isinstance(value, type) else type(value), self.interface):
+        own_class = value if isinstance(value, type) else type(value)
+        if not issubclass(own_class, self.interface):
             raise self._broken(name, f"{entry.value} is no {self.interface.__name__}")
-        if not is_dataclass(value):
+        if not is_dataclass(own_class):
             raise self._broken(name, f"{entry.value} is no dataclass")
         _in_use[self.kind, name] = entry
         return value

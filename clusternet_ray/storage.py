@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import json
 import os
 import re
@@ -39,7 +38,8 @@ _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNOREC
 
 def local_path(path: Path | str, option: str) -> Path:
     """The path that a user gave for `option`. A URL would become a local folder named like its scheme."""
-    if url := _URL.match(str(path)):
+    url = _URL.match(str(path))
+    if url:
         raise InputError(
             f"{option} is a URL ({url['scheme']}://...), and clusternet uses only files and folders. "
             "Give a path on a disk that this machine has mounted."
@@ -77,9 +77,8 @@ def write_bytes(path: Path, content: bytes, durable: bool = False, private: bool
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
-    write_bytes(
-        path, json.dumps({"format": FORMAT_VERSION, **document}, indent=1, allow_nan=False).encode(), durable=True
-    )
+    text = json.dumps({"format": FORMAT_VERSION, **document}, indent=1, allow_nan=False)
+    write_bytes(path, text.encode(), durable=True)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -229,8 +228,9 @@ def safe_file_name(name: str, taken: set[str]) -> str:
     stem = unicodedata.normalize("NFC", "".join(letters)).encode()[:NAME_BYTES].decode(errors="ignore")
     stem = stem.lstrip("+-.").rstrip(".") or "_"
     stem = f"_{stem}" if _WINDOWS_DEVICES.match(stem) else stem
-    variants = itertools.chain([stem], (f"{stem}~{number}" for number in itertools.count(2)))
-    # Most laptops' file systems ignore case.
-    unique = next(variant for variant in variants if variant.casefold() not in taken)
+    unique, number = stem, 1
+    while unique.casefold() in taken:  # most laptops' file systems ignore case
+        number += 1
+        unique = f"{stem}~{number}"
     taken.add(unique.casefold())
     return unique

@@ -80,7 +80,8 @@ class Browser:
 def browser(tmp_path_factory):
     program = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
     flags = [*BROWSER_FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         yield Browser(process)

@@ -58,14 +58,16 @@ class Background:
         alive = []
         for process in self.seen:
             with suppress(psutil.Error):
-                alive += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
         return alive
 
     def titled(self, title):
         found = []
         for process in self.family():
             with suppress(psutil.Error):
-                found += [process] * (title in " ".join(process.cmdline()))
+                if title in " ".join(process.cmdline()):
+                    found.append(process)
         return found
 
     def until(self, condition):

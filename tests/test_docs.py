@@ -21,6 +21,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(tmp_path):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(["bash", "-euc", "".join(blocks("tutorial.md", "bash"))], cwd=tmp_path, env=env, check=True)
@@ -29,6 +30,7 @@ def test_the_tutorial_runs(tmp_path):
     assert len(predicted) == 2
 
 
+@pytest.mark.slow
 def test_the_python_examples_run_beside_a_ray_session_and_leave_it_running(tmp_path):
     examples = "".join(blocks("python.md", "python"))
     before = (

@@ -1,24 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from clusternet_ray.graphs.clusterings import KMeans
 from clusternet_ray.plotting import MAX_DOTS, class_colours, contact_sheet, draw_sample, figure_bytes
 from clusternet_ray.samples import Sample
-from clusternet_ray.storage import safe_file_name
-
-
-@given(st.lists(st.text(), max_size=5))
-@example(["../x", "..", "", "NUL.txt", "a", "A", "a~2", "細" * 300, "\udcff", "-rf", "C:\\x"])
-def test_file_names_are_harmless_and_distinct(names):
-    taken = set()
-    safe = [safe_file_name(name, taken) for name in names * 2]
-    assert len({name.casefold() for name in safe}) == len(safe)
-    for name in safe:
-        assert 0 < len(name.encode()) < 120 and name[0] not in ".-" and not set(name) & set('/\\:*?"<>|\0\n')
-        assert name.split(".")[0].upper() != "NUL"
 
 
 @pytest.mark.parametrize("count", [1, 8, 9, 40])
@@ -35,12 +21,12 @@ def test_a_sample_is_drawn_whole_with_its_unit_and_channel_names(count, caplog):
     assert figure_bytes(axes.figure).startswith(b"\x89PNG") and not caplog.records
     assert tuple(text.get_text() for text in axes.get_legend().texts) == names
     assert axes.get_ylabel() == "y (nm)"
-    assert (axes.viewLim.min <= points[:, :2].min(axis=0)).all() and (
-        axes.viewLim.max >= points[:, :2].max(axis=0)
-    ).all()
+    assert (axes.viewLim.min <= points[:, :2].min(axis=0)).all()
+    assert (axes.viewLim.max >= points[:, :2].max(axis=0)).all()
 
 
-def test_the_contact_sheet_has_a_few_samples_of_each_class(blobs):
-    samples = [blobs(4, seed, label=label) for seed, label in enumerate(["a", "a", "a", "b", None])]
+def test_the_contact_sheet_has_a_few_samples_of_each_class():
+    points = np.repeat([[0, 0], [0, 100], [100, 0], [100, 100]], 8, axis=0) + np.random.default_rng(0).random((32, 2))
+    samples = [Sample("blobs", points, label) for label in ("a", "a", "a", "b", None)]
     titles = [axes.get_title() for axes in contact_sheet(samples, KMeans(4), 0, per_class=2).axes]
     assert titles == [f"blobs\n{label}, 4 clusters" for label in ("a", "a", "b", "no label")]

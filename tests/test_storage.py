@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import clusternet_ray as cn
 from clusternet_ray.errors import Damaged
-from clusternet_ray.storage import is_whole, local_path, read_stored, write_arrays
+from clusternet_ray.storage import is_whole, local_path, read_stored, safe_file_name, write_arrays
 
 ARRAYS = {"a": np.arange(40.0).reshape(8, 5), "b": np.arange(9, dtype=np.int16), "one": np.ones(()), "none": np.ones(0)}
 NOTES = {"views": 16, "classes": ["a", "b"]}
@@ -38,3 +38,14 @@ def test_a_model_with_zeroed_weights_is_refused(tmp_path):
 @pytest.mark.parametrize("path", ["C:/data", r"C:\data", "run 12:30/a", "./s3://a", "a:b"])
 def test_paths_with_colons_are_no_urls(path):
     assert local_path(path, "--out").name
+
+
+@given(st.lists(st.text(), max_size=5))
+@example(["../x", "..", "", "NUL.txt", "a", "A", "a~2", "細" * 300, "\udcff", "-rf", "C:\\x"])
+def test_file_names_are_harmless_and_distinct(names):
+    taken = set()
+    safe = [safe_file_name(name, taken) for name in names * 2]
+    assert len({name.casefold() for name in safe}) == len(safe)
+    for name in safe:
+        assert 0 < len(name.encode()) < 120 and name[0] not in ".-" and not set(name) & set('/\\:*?"<>|\0\n')
+        assert name.split(".")[0].upper() != "NUL"

@@ -82,7 +82,8 @@ def explain_row(classifier: Classifier, row: Row, size: int, network: str | None
     [prediction] = classify(classifier, Cohort.find(sample), Progress(quiet=True))
     if prediction.predicted is None:
         return Explanation(sample.name, note=prediction.note)
-    target, probability = classifier.classes.index(prediction.predicted), prediction.probabilities[prediction.predicted]
+    target = classifier.classes.index(prediction.predicted)
+    probability = prediction.probabilities[prediction.predicted]
     graph = explained_graph(classifier, sample)
     if not graph.sizes[0]:
         note = "the clustering of all localizations has no cluster; the prediction rests on clusterings of parts"
@@ -96,16 +97,14 @@ def explain_row(classifier: Classifier, row: Row, size: int, network: str | None
         prediction.predicted,
         probability,
         subgraph,
-        _in_file_coordinates(classifier, sample, subgraph),
-        int(graph.sizes[0]),
-        network,
-        classifier.classes[own_class] if own_class >= 0 else None,
-        " ".join(
-            str(value) if name == "clustering" else f"{name}={value}"
-            for name, value in classifier.recipe.clustering_values().items()
-        ),
+        clusters=_in_file_coordinates(classifier, sample, subgraph),
+        total_clusters=int(graph.sizes[0]),
+        network=network,
+        network_predicted=classifier.classes[own_class] if own_class >= 0 else None,
+        clustering=_clustering_in_words(classifier),
     )
-    return replace(explanation, note="; ".join(filter(None, [prediction.note, *_warnings(explanation, subgraph)])))
+    notes = [prediction.note, *_warnings(explanation, subgraph)]
+    return replace(explanation, note="; ".join(filter(None, notes)))
 
 
 def explained_graph(classifier: Classifier, sample: Sample) -> GraphSet:
@@ -132,6 +131,14 @@ def _choose_network(
     return names[chosen], int(classes[chosen])
 
 
+def _clustering_in_words(classifier: Classifier) -> str:
+    """Such as "kmeans k=12"."""
+    values = classifier.recipe.clustering_values()
+    words = [str(values.pop("clustering"))]
+    words += [f"{name}={value}" for name, value in values.items()]
+    return " ".join(words)
+
+
 def _in_file_coordinates(classifier: Classifier, sample: Sample, subgraph: Subgraph) -> tuple[Cluster, ...]:
     labels = explained_labels(classifier, sample)
     clusters = []
@@ -143,21 +150,23 @@ def _in_file_coordinates(classifier: Classifier, sample: Sample, subgraph: Subgr
 
 
 def _warnings(explanation: Explanation, subgraph: Subgraph) -> list[str]:
+    warnings = []
     everything = len(subgraph.nodes) == explanation.total_clusters
-    conditions = {
-        f"on this clustering {explanation.network} predicts {explanation.network_predicted or 'no class'}, so these "
-        f"clusters are its best case for {explanation.predicted} and not the reason for the model's answer": (
-            explanation.network_predicted != explanation.predicted
-        ),
-        "the subgraph is the whole graph, so it singles nothing out (lower --size)": everything,
-        "the budget is small for so large a graph, so the choice is partly chance (raise --budget)": subgraph.starved,
-        "removing these clusters hardly lowers the probability, so the prediction does not depend on them": (
-            0 <= subgraph.fidelity_plus < SLIGHT_FIDELITY
-        ),
-        "removing these clusters raises the probability, so they do not explain it": subgraph.fidelity_plus < 0,
-        "removing as many random clusters lowers the probability about as much": (
-            not everything
-            and SLIGHT_FIDELITY <= subgraph.fidelity_plus < subgraph.random_fidelity_plus + SLIGHT_FIDELITY
-        ),
-    }
-    return [warning for warning, applies in conditions.items() if applies]
+    if explanation.network_predicted != explanation.predicted:
+        warnings.append(
+            f"on this clustering {explanation.network} predicts {explanation.network_predicted or 'no class'}, so "
+            f"these clusters are its best case for {explanation.predicted} and not the reason for the model's answer"
+        )
+    if everything:
+        warnings.append("the subgraph is the whole graph, so it singles nothing out (lower --size)")
+    if subgraph.starved:
+        warnings.append("the budget is small for so large a graph, so the choice is partly chance (raise --budget)")
+    if subgraph.fidelity_plus < 0:
+        warnings.append("removing these clusters raises the probability, so they do not explain it")
+    elif subgraph.fidelity_plus < SLIGHT_FIDELITY:
+        warnings.append(
+            "removing these clusters hardly lowers the probability, so the prediction does not depend on them"
+        )
+    elif not everything and subgraph.fidelity_plus < subgraph.random_fidelity_plus + SLIGHT_FIDELITY:
+        warnings.append("removing as many random clusters lowers the probability about as much")
+    return warnings

@@ -37,7 +37,8 @@ def draw_explanation(
     shades = np.where(labels < 0, -1, chosen[labels])
     centres = graph.centres[:, :2] + sample.points[:, :2].mean(axis=0)
     inner = sample.points[shades == 1, :2]
-    middle, reach = (inner.min(axis=0) + inner.max(axis=0)) / 2, 0.75 * np.ptp(inner, axis=0).max()
+    middle = (inner.min(axis=0) + inner.max(axis=0)) / 2
+    reach = 0.75 * np.ptp(inner, axis=0).max()
     shown = (abs(sample.points[:, :2] - middle) <= reach).all(axis=1) if close_up else slice(None)
     draw_sample(axes, Sample(sample.name, sample.points[shown], unit=sample.unit), shades[shown], [SLATE, HIGHLIGHT])
 
@@ -57,12 +58,14 @@ def draw_explanation(
     else:
         reach = max(reach, 0.02 * np.ptp(centres, axis=0).max())
         axes.add_artist(Rectangle(middle - reach, 2 * reach, 2 * reach, fill=False, color=HIGHLIGHT, zorder=3))
+    if close_up:
+        axes.set_title("The subgraph, enlarged")
+        return
     axes.set_title(
-        "The subgraph, enlarged"
-        if close_up
-        else f"{shortened(sample.name)}\npredicted: {shortened(str(explanation.predicted), 24)} "
-        f"(p = {explanation.probability:.2f})\nFid+ {subgraph.fidelity_plus:+.2f}, Fid− {subgraph.fidelity_minus:+.2f}"
-        f"\nrandom clusters: {subgraph.random_fidelity_plus:+.2f}, {subgraph.random_fidelity_minus:+.2f}"
+        f"{shortened(sample.name)}\n"
+        f"predicted: {shortened(str(explanation.predicted), 24)} (p = {explanation.probability:.2f})\n"
+        f"Fid+ {subgraph.fidelity_plus:+.2f}, Fid− {subgraph.fidelity_minus:+.2f}\n"
+        f"random clusters: {subgraph.random_fidelity_plus:+.2f}, {subgraph.random_fidelity_minus:+.2f}"
     )
 
 
@@ -78,12 +81,14 @@ def caption(explanation: Explanation) -> list[str]:
             f"Random connected subgraphs of this size average Fid+ {subgraph.random_fidelity_plus:+.2f} and "
             f"Fid− {subgraph.random_fidelity_minus:+.2f}. A high Fid+ and a low Fid− are good.",
         ]
-    return sentences + [f"Note: {explanation.note}"] * bool(explanation.note)
+    if explanation.note:
+        sentences.append(f"Note: {explanation.note}")
+    return sentences
 
 
 @styled()
 def explanation_figure(classifier: Classifier, sample: Sample, explanation: Explanation) -> Figure:
-    panels = 1 + _is_small(sample, explanation)
+    panels = 2 if _is_small(sample, explanation) else 1
     lines = [line for sentence in caption(explanation) for line in textwrap.wrap(sentence, 90 * panels)]
     figure = Figure(figsize=(PANEL_INCHES * panels, PANEL_INCHES + 0.6 + 0.15 * len(lines)))
     for panel in range(panels):

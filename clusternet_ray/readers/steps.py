@@ -16,10 +16,9 @@ from clusternet_ray.readers.repeats import repeated_rows
 from clusternet_ray.readers.table import Categories, Table, category_name, natural_order
 
 MAX_CHANNELS = 64
+MAX_SAMPLES_PER_FILE = 100_000
 
 _AXIS_OF_LENGTH = {"y": 1, "z": 2, "precision_z": 2}
-
-MAX_SAMPLES_PER_FILE = 100_000
 
 Piece = tuple[str, np.ndarray | slice]  # what to add to the file's name, and the rows
 
@@ -52,7 +51,8 @@ class Units:
     def factor(self, header: str, axis: int) -> float:
         """From a column of lengths along this axis to the samples' unit."""
         unit = self._stated(header, axis)
-        if self.unit == "nm" and (factor := self._nm_per(unit, axis)):
+        factor = self._nm_per(unit, axis)
+        if self.unit == "nm" and factor:
             return factor
         if unit == self.unit:
             return 1.0
@@ -62,9 +62,10 @@ class Units:
             advice = "Give --unit"
         else:
             advice = "Give --z-unit" if axis == 2 else "Add the unit to that header, like [nm]"
+        if axis == 2:
+            advice += ", or drop z with --flatten"
         raise InputError(
-            f"has x in {self._of_x or 'no stated unit'} and {header!r} in {unit or 'no stated unit'}. "
-            f"{advice}{', or drop z with --flatten' if axis == 2 else ''}."
+            f"has x in {self._of_x or 'no stated unit'} and {header!r} in {unit or 'no stated unit'}. {advice}."
         )
 
     def idle_options(self, z: str | None) -> dict[str, str]:
@@ -86,7 +87,8 @@ class Units:
 
     def _stated(self, header: str, axis: int) -> str | None:
         dialect, options = self._table.dialect, self._options
-        if own := parse_header(header)[1]:
+        _, own = parse_header(header)
+        if own:
             return own
         if axis < 2:
             return dialect.unit or options.unit
@@ -112,7 +114,11 @@ def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, s
     if len(column.names) == 1 and not wanted:
         return unnamed_channel(len(kept), options)
     occurring = np.flatnonzero(np.bincount(column.codes[kept])).tolist()
-    present = {code: labels.get(name, name) for code in occurring if (name := column.names[code])}
+    present = {}
+    for code in occurring:
+        name = column.names[code]
+        if name:
+            present[code] = labels.get(name, name)
     if len(present) > MAX_CHANNELS:
         raise InputError(f"has {len(present):,} different channels. Name the right column with --channel-column.")
     if not present:
@@ -182,7 +188,8 @@ class _Sieve:
     def keep(self, passing: np.ndarray, others: str) -> None:
         if np.count_nonzero(passing) == len(passing):  # quicker than all() on the many small files
             return
-        if lost := np.count_nonzero(self.kept & ~passing):
+        lost = np.count_nonzero(self.kept & ~passing)
+        if lost:
             self.notes.append(f"left out {lost:,} of {len(self.kept):,} rows {others}")
         self.kept &= passing
 
@@ -238,9 +245,11 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     kept: np.ndarray | slice = slice(None) if len(points) == rows else sieve.kept
     for axis, header in enumerate(axes):
         np.multiply(numbers[header][kept], scale[axis], out=points[:, axis], dtype=np.float64)
-    if parts and (emptied := _emptied(parts, sieve.kept, options.background)):
-        sieve.notes.append(f"has no localizations left for {split!r} {listed(emptied, 10)}")
-    parts = parts and Categories(parts.names, parts.codes[kept])
+    if parts:
+        emptied = _emptied(parts, sieve.kept, options.background)
+        if emptied:
+            sieve.notes.append(f"has no localizations left for {split!r} {listed(emptied, 10)}")
+        parts = Categories(parts.names, parts.codes[kept])
     file_scale = tuple(earlier * now for earlier, now in zip(table.file_scale, (*scale, 1.0), strict=False))
     cloud = Cloud(points, units.unit, file_scale, choice.codes[kept], choice.names, parts, sieve.notes)
     if chosen.frame and len(points):
@@ -257,7 +266,9 @@ def _drop_flagged(sieve: _Sieve, header: str, column: Categories, flag: Flag) ->
 
 def _kinds(channels: np.ndarray, parts: Categories | None) -> np.ndarray:
     """One number for each pair of a channel and a sample."""
-    return channels + (parts.codes * (channels.max(initial=0) + 2.0) if parts else 0.0)
+    if parts is None:
+        return channels.astype(np.float64)
+    return channels + parts.codes * (channels.max(initial=0) + 2.0)
 
 
 def _refuse_pooling(column: str, acquisitions: np.ndarray, kinds: np.ndarray) -> None:
@@ -308,7 +319,8 @@ def _merge_blinks(cloud: Cloud, frames: np.ndarray) -> None:
         f"and left out {blinks.too_long:,} that lasted more than {MAX_FRAMES_LONG} frames"
     )
     cloud.points, cloud.channels = blinks.points, cloud.channels[blinks.rows]
-    cloud.parts = cloud.parts and Categories(cloud.parts.names, cloud.parts.codes[blinks.rows])
+    if cloud.parts:
+        cloud.parts = Categories(cloud.parts.names, cloud.parts.codes[blinks.rows])
 
 
 def cut(cloud: Cloud, tile: float | None) -> list[Piece]:
@@ -328,7 +340,8 @@ def cut(cloud: Cloud, tile: float | None) -> list[Piece]:
         height = row.max() + 1
         keys = column * height + row
         _check_count(len(tiles) + len(np.unique(keys)), advice)
-        tiles += [(f"{suffix}#x{key // height:.0f}y{key % height:.0f}", rows[inside]) for key, inside in _rows_by(keys)]
+        for key, inside in _rows_by(keys):
+            tiles.append((f"{suffix}#x{key // height:.0f}y{key % height:.0f}", rows[inside]))
     return tiles
 
 

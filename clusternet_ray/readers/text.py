@@ -6,6 +6,7 @@ holds only the columns in use.
 
 import io
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -42,6 +43,8 @@ _SPREADSHEET_ERRORS = ("#n/a", "#num!", "#div/0!", "#value!")
 _MISSING = ["", "-", "na", "n/a", "null", "none", "-1.#ind", "1.#qnan", "-nan(ind)", *_SPREADSHEET_ERRORS]
 _SUMMARY_ROW = re.compile(r'\n[ \t,;"]*(grand total|total|sum|mean|average|median)\b.*', re.IGNORECASE)
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of empty and binary files, which we report
 
 
 class Header(NamedTuple):
