@@ -1,7 +1,6 @@
 """`demo`: the whole workflow on simulated origami."""
 
 from pathlib import Path
-from typing import Any
 
 from clusternet_ray.messages import Progress
 from clusternet_ray.prediction import predict
@@ -10,12 +9,13 @@ from clusternet_ray.reporting.report import report
 from clusternet_ray.simulate import simulate_origami
 from clusternet_ray.storage import claim_folder
 from clusternet_ray.study.export import export
+from clusternet_ray.study.summary import Summary
 from clusternet_ray.study.sweep import sweep
 
 SPACE = {"extends": "quick", "width": [48, 24]}
 
 
-def demo(out: Path | str = "demo", progress: Progress | None = None) -> dict[str, Any]:
+def demo(out: Path | str = "demo", progress: Progress | None = None) -> Summary:
     """Simulate, sweep, export, predict and report into the folder `out`, and return the study's summary."""
     folder, progress = Path(out), progress or Progress()
     claim_folder(folder, "demo")

@@ -120,7 +120,9 @@ def save_figure(figure: Figure, path: Path, private: bool = False) -> None:
 
 @cache
 def _family_with(character: str) -> str:
-    for font in _installed_fonts() if character.isprintable() else ():
+    if not character.isprintable():
+        return FONT
+    for font in _installed_fonts():
         with suppress(OSError, RuntimeError):  # removed since matplotlib listed it
             if font_manager.get_font(font.fname).get_char_index(ord(character)):
                 return font.name
@@ -143,7 +145,9 @@ def _installed_fonts() -> list[font_manager.FontEntry]:
 @styled()
 def add_footnote(figure: Figure, text: str, simulated: bool) -> Figure:
     width, height = figure.get_size_inches()
-    lines = textwrap.wrap("Simulated data. " * simulated + text, int(width * CHARACTERS_PER_INCH))
+    if simulated:
+        text = f"Simulated data. {text}"
+    lines = textwrap.wrap(text, int(width * CHARACTERS_PER_INCH))
     if lines:
         room = LINE_INCHES * len(lines) + 0.08
         figure.set_size_inches(width, height + room)
@@ -178,7 +182,7 @@ def draw_sample(
         area = np.clip(250 * width**2 / max(len(plane), 1), 0.6, 2.5 * width)
         axes.scatter(plane[:, 0], plane[:, 1], s=area, c=palette[shades], linewidths=0, alpha=0.8, rasterized=True)
     unit = AXIS_UNITS[sample.unit]
-    axes.set_xlabel(f"x ({unit})" + ", seen along z" * (sample.layout.dimensions == 3))
+    axes.set_xlabel(f"x ({unit}), seen along z" if sample.layout.dimensions == 3 else f"x ({unit})")
     axes.set_ylabel(f"y ({unit})")
     axes.set_aspect("equal", adjustable="datalim")
     axes.locator_params(nbins=4)

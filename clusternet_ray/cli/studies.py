@@ -1,19 +1,21 @@
-"""Commands about studies: demo, sweep, trials, ui, report and export."""
+"""Commands about studies: demo, sweep, trials, ui, report and export.
+
+Each imports its own work, since torch and Ray take seconds that `--help` and `trials` should not wait for.
+"""
 
 import time
 import webbrowser
-from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clusternet_ray.cli.options import Data, StudyFolder, suggest_next, with_reading_options
 from clusternet_ray.readers.options import ReadOptions
 
-COLUMNS = {"val_auroc": "val AUROC", "val_balanced_accuracy": "val acc", "val_loss": "val loss"}
-COLUMNS |= {"test_auroc": "test AUROC", "test_balanced_accuracy": "test acc"}
+if TYPE_CHECKING:
+    from clusternet_ray.study.summary import Summary
 
 TrackingUri = Annotated[str | None, typer.Option(help="An MLflow server; else MLFLOW_TRACKING_URI.")]
 
@@ -50,13 +52,25 @@ def sweep(
     reading: ReadOptions,
 ) -> None:
     """Train and score a search space with cross-validation."""
+    started = time.monotonic()
     from clusternet_ray.study.compute.resources import Resources
     from clusternet_ray.study.sweep import sweep
 
     resources = Resources(address, cpus, gpus, cpus_per_trial, gpus_per_trial)
-    design: dict[str, Any] = {"trials": trials, "seed": seed, "folds": folds, "reading": reading}
     try:
-        summary = sweep(data, out, space, **design, resources=resources, tracking_uri=tracking_uri, minutes=minutes)
+        summary = sweep(
+            data,
+            out,
+            space,
+            trials=trials,
+            seed=seed,
+            folds=folds,
+            reading=reading,
+            resources=resources,
+            tracking_uri=tracking_uri,
+            minutes=minutes,
+            started=started,
+        )
     except KeyboardInterrupt:
         typer.echo("\nInterrupted. Finished folds are saved, and the same command continues.", err=True)
         raise
@@ -74,13 +88,17 @@ def trials(study: StudyFolder) -> None:
         print(f"Running: {status.folds_done:,} of {status.folds_total:,} folds{left}.\n")
     elif status.folds_done < status.folds_total:
         print(f"Stopped at {status.folds_done:,} of {status.folds_total:,} folds. The same sweep command resumes.\n")
-    print("trial  state       folds", *(f"{title:>10}" for title in COLUMNS.values()), " settings")
+    titles = ("val AUROC", "val acc", "val loss", "test AUROC", "test acc")
+    print("trial  state       folds", *(f"{title:>10}" for title in titles), " settings")
     for row in status.leaderboard:
-        scores = (" " * 10 if row[key] is None else f"{row[key]:10.3f}" for key in COLUMNS)
+        validation = (row["val_auroc"], row["val_balanced_accuracy"], row["val_loss"])
+        test = (row["test_auroc"], row["test_balanced_accuracy"])
+        scores = (" " * 10 if score is None else f"{score:10.3f}" for score in validation + test)
         best = "*" if row["trial"] == status.best_trial else " "
         print(f"{row['trial']:4}{best}  {row['state']:11} {row['folds']:5}", *scores, "", row["settings"], row["error"])
+    simulated = "Simulated data. " if status.simulated else ""
     print(
-        f"\n{'Simulated data. ' * status.simulated}Means over the folds; acc is balanced accuracy. * marks the best "
+        f"\n{simulated}Means over the folds; acc is balanced accuracy. * marks the best "
         "trial by validation.\nChoosing by test score flatters: publish the headline of `clusternet report`."
     )
 
@@ -134,17 +152,17 @@ def export(
 ) -> None:
     """Write the best trial as a self-contained classifier."""
     from clusternet_ray.study.export import export
-    from clusternet_ray.study.summary import both_scores
+    from clusternet_ray.study.summary import both_scores, scored
 
     model = export(study, out, trial=trial, fold=fold, refit=refit, register=register, tracking_uri=tracking_uri)
     simulated = ", trained on simulated data" if model.provenance["simulated"] else ""
     print(f"Wrote trial {model.provenance['trial']} ({', '.join(model.weights)}) to {out}{simulated}.")
-    if "auroc" in (reserved := model.provenance["reserved_scores"] or {}):
+    if reserved := scored(model.provenance["reserved_scores"]):
         print(f"On the reserved set: {both_scores(reserved)}.")
     suggest_next(("predict", out, "DATA", "--out", "predictions.csv"))
 
 
-def _print_verdict(summary: Mapping[str, Any]) -> None:
+def _print_verdict(summary: "Summary") -> None:
     from clusternet_ray.study.summary import verdict
 
     conclusion, *evidence = verdict(summary)

@@ -22,7 +22,7 @@ MAX_SAMPLES = 50_000
 TITLES = {
     "samples": "Whole samples, after pooling",
     "clusters": "Clusters, after the last graph layer",
-    "locnet": "Clusters, by LocNet's learned features",
+    "locnet": "Clusters, by their learned features",
     "handcrafted": "Clusters, by their handcrafted features",
 }
 
@@ -58,11 +58,13 @@ class Subjects:
     def shown_as(self) -> np.ndarray:
         """The place in `classes` of each label, or of the prediction for a sample without one; else -1."""
         places: dict[str | None, int] = {name: place for place, name in enumerate(self.classes)}
-        return np.array([places.get(a or b, -1) for a, b in zip(self.labels, self.predicted, strict=True)])
+        pairs = zip(self.labels, self.predicted, strict=True)
+        return np.array([places.get(label or predicted, -1) for label, predicted in pairs])
 
     @cached_property
     def wrong(self) -> np.ndarray:
-        return np.array([a is not None and a != b for a, b in zip(self.labels, self.predicted, strict=True)])
+        pairs = zip(self.labels, self.predicted, strict=True)
+        return np.array([label is not None and label != predicted for label, predicted in pairs])
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -115,7 +117,8 @@ def extract_features(subjects: Subjects, max_clusters: int) -> Features:
 
     random = np.random.default_rng(classifier.seed)
     filled, owners = np.flatnonzero(graphs.sizes), graphs.owners
-    rows, nodes = (np.sort(random.permutation(len(a))[:n]) for a, n in ((filled, MAX_SAMPLES), (owners, max_clusters)))
+    rows = np.sort(random.permutation(len(filled))[:MAX_SAMPLES])
+    nodes = np.sort(random.permutation(len(owners))[:max_clusters])
     pooled = _standardised(embedded["graphs"][filled], subjects.reserved[filled])
     sets = [FeatureSet("samples", pooled[rows], filled[rows], None, len(filled))]
     for name, features in by_cluster.items():

@@ -1,5 +1,6 @@
 """The maps as still figures, and the samples at the centre and the edge of each class."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -29,7 +30,9 @@ MAX_RINGS = 1_000  # more would hide the colours
 
 def map_note(subjects: Subjects, found: FeatureSet) -> str:
     colours = "label" if all(subjects.labels) else "label, or by prediction where there is none"
-    note = f"{found.extent}, coloured by {colours}." + " No network is involved." * (not found.learned)
+    note = f"{found.extent}, coloured by {colours}."
+    if not found.learned:
+        note += " No network is involved."
     if found.clusters is None and subjects.wrong.any():
         marked = "ringed" if has_rings(subjects, found) else "too many to mark"
         note += f" Misclassified samples: {subjects.wrong.sum():,}, {marked}."
@@ -49,7 +52,7 @@ def faint_samples(subjects: Subjects, found: FeatureSet) -> np.ndarray:
 def map_figure(subjects: Subjects, found: FeatureSet, coordinates: np.ndarray) -> Figure:
     count, dots = len(subjects.classes), len(coordinates)
     colours, markers = class_colours(count), class_markers(count)
-    columns = -(-(count + 3) // LEGEND_ROWS)
+    columns = math.ceil((count + 3) / LEGEND_ROWS)
     figure = Figure(figsize=(5.2 + 1.5 * columns, 5))
     axes = figure.add_subplot(title=found.title, xlabel="UMAP 1 (no unit)", ylabel="UMAP 2 (no unit)")
     axes.set(xticks=[], yticks=[])
@@ -86,9 +89,10 @@ def map_figure(subjects: Subjects, found: FeatureSet, coordinates: np.ndarray) -
         axes.scatter(x, y, 3.2 * area, "none", edgecolors=INK, linewidths=min(0.7, area / 12), rasterized=many)
         keys.append(Line2D([], [], ls="", marker="o", ms=9, mfc="none", mew=0.7, color=INK, label="misclassified"))
     figure.legend(keys, [str(key.get_label()) for key in keys], loc="outside right center", ncols=columns)
-    return add_footnote(
-        figure, f"{map_note(subjects, found)} {subjects.provenance * found.learned}", subjects.simulated
-    )
+    note = map_note(subjects, found)
+    if found.learned:
+        note += f" {subjects.provenance}"
+    return add_footnote(figure, note, subjects.simulated)
 
 
 def extremes(ranked: Mapping[str, np.ndarray]) -> list[int]:
@@ -101,7 +105,7 @@ def typical_figure(subjects: Subjects, ranked: Mapping[str, np.ndarray], samples
     """Each class's most typical sample beside its least typical one."""
     places = extremes(ranked)
     columns, colours = min(SHEET_COLUMNS, len(places)), class_colours(len(subjects.classes))
-    rows = -(-len(places) // columns)
+    rows = math.ceil(len(places) / columns)
     figure = Figure(figsize=(2.45 * columns, 2.6 * rows))
     for panel, place in enumerate(places):
         axes, sample, number = figure.add_subplot(rows, columns, panel + 1), samples[place], subjects.shown_as[place]

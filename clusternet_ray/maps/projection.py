@@ -4,11 +4,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from inspect import isfunction
-from typing import Any
-from unittest.mock import patch
 
 import numpy as np
+from sklearn.neighbors import NearestNeighbors
 
 from clusternet_ray.workers import worker_pool
 
@@ -25,11 +23,8 @@ def projecting(feature_sets: Sequence[np.ndarray], seed: int) -> Iterator[Callab
 
 
 def _project_all(feature_sets: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:
-    import numba
-    from sklearn.neighbors import NearestNeighbors
+    from umap import UMAP  # takes seconds, and half a minute the first time, so only this process loads it
 
-    with patch.object(numba, "njit", partial(_compile_on_demand, numba.njit)):
-        from umap import UMAP
     warnings.filterwarnings("ignore", "precomputed_knn")  # only says that no further points can be added
     coordinates = []
     for features in feature_sets:
@@ -47,17 +42,3 @@ def _project_all(feature_sets: Sequence[np.ndarray], seed: int) -> list[np.ndarr
         )
         coordinates.append(mapper.fit_transform(features))
     return coordinates
-
-
-def _compile_on_demand(njit: Callable[..., Any], *signature: Any, **options: Any) -> Any:
-    """`njit` without the signatures of what we never call.
-
-    A signature makes numba compile on import: half a minute, on a new install, for neighbour searches and optimisers
-    that these maps do not use. The functions that they do use stay as they are.
-    """
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        unused = options.get("parallel") or function.__module__.startswith(("pynndescent", "umap.label_prop"))
-        return njit(*(() if unused else signature), **options)(function)
-
-    return njit(*signature, **options) if signature and isfunction(signature[0]) else decorate

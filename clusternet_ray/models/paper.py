@@ -41,7 +41,7 @@ class Hcf(Architecture):
 
 @dataclass(frozen=True)
 class Lcf(Hcf):
-    title = "ClusterNet-LCF"
+    title = "ClusterNet-LCF, which learns those features with LocNet"
     is_large = True
     with_points = True
 

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from matplotlib.figure import Figure
 
+from clusternet_ray.graphs import CLUSTERINGS
 from clusternet_ray.maps.features import TITLES
 from clusternet_ray.plotting import figure_bytes
 from clusternet_ray.storage import write_bytes
@@ -20,7 +21,8 @@ MEDIA_TYPES = {".svg": "image/svg+xml", ".png": "image/png"}
 # What an earlier run wrote and this one may not. Other files in the folder are the user's.
 VARYING_FILES = (
     *(f"umap-{name}.{suffix}" for name in TITLES for suffix in ("csv", "svg", "png")),
-    *("example-[0-9][0-9].png", "settings.svg", "dbscan.svg", "importance.svg", "importance.csv", "groups.csv"),
+    *(f"{clustering}.svg" for clustering in CLUSTERINGS),
+    *("example-[0-9][0-9].png", "settings.svg", "importance.svg", "importance.csv", "groups.csv"),
 )
 
 # From the root to the last separator. Folder names may hold single spaces.

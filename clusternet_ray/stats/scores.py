@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 
 SMALLEST_PROBABILITY = 1e-12
 CALIBRATION_BINS = 10
-METRICS = ("auroc", "balanced_accuracy")
+Metric = Literal["auroc", "balanced_accuracy"]
+METRICS: tuple[Metric, ...] = ("auroc", "balanced_accuracy")
 
 
 @dataclass(frozen=True)

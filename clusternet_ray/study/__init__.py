@@ -1,6 +1,8 @@
 """The distributed study: the only home of Ray, Optuna and MLflow."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 # Ray and MLflow read these when they are imported, and by default they report to their makers.
 os.environ.update(
@@ -13,3 +15,22 @@ os.environ.update(
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
     MLFLOW_ENABLE_AI_GATEWAY="false",
 )
+
+
+@contextmanager
+def environment(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """Set these environment variables for the block. None removes one."""
+    before = {name: os.environ.get(name) for name in variables}
+    try:
+        _set(variables)
+        yield
+    finally:
+        _set(before)
+
+
+def _set(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

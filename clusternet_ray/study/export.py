@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Final
 
 import torch
 
@@ -20,7 +21,7 @@ from clusternet_ray.study.tracking.registry import register_model
 from clusternet_ray.study.tracking.stores import Store
 from clusternet_ray.training.fit import torch_threads
 
-STUDY_SCORES = ("headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
+STUDY_SCORES: Final = ("headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
 
 
 def export(
@@ -68,18 +69,23 @@ def export(
     else:
         classifier = trial_classifier(record, chosen, None if fold is None else [fold])
 
-    summary = record.summary() if (record.folder / SUMMARY).exists() else None
+    study_scores: dict[str, object] | None = None
     reserved = None
-    # Scoring every trial or fold that is exported would let the reserved set choose among them.
-    if summary and summary["reserved"] and summary["best_trial"] == chosen.number and fold is None:
-        reserved = score_reserved(record, classifier)[0] if refit else summary["reserved"]
+    if (record.folder / SUMMARY).exists():
+        summary = record.summary()
+        study_scores = {}
+        for key in STUDY_SCORES:
+            study_scores[key] = summary[key]
+        # Scoring every trial or fold that is exported would let the reserved set choose among them.
+        if summary["reserved"] and summary["best_trial"] == chosen.number and fold is None:
+            reserved = score_reserved(record, classifier)[0] if refit else summary["reserved"]
     provenance = {
         "study": record.name,
         "data_fingerprint": record.fingerprint,
         "simulated": record.simulated,
         "trial": chosen.number,
         "is_best": is_best,
-        "study_scores": summary and {key: summary[key] for key in STUDY_SCORES},
+        "study_scores": study_scores,
         "trial_scores": chosen.mean_scores(),
         "reserved_scores": reserved,
         "versions": chosen.folds[0]["versions"],
@@ -92,6 +98,8 @@ def export(
             store.mention_earlier_server(progress)
             registered = register_model(store, chosen, classifier, register)
         progress.say(f"Registered in MLflow as {registered}.")
+        for package, number in chosen.plugin_packages().items():
+            progress.say(f"The model uses a plug-in. Install {package} {number} wherever it is loaded.")
     return classifier
 
 
@@ -114,8 +122,10 @@ def _choose(study: Study, trials: list[Trial], number: int | None) -> tuple[Tria
         if not is_whole(path):
             raise InputError(f"{path} is missing or damaged. Run the sweep again, which fits just that fold anew.")
     best = preferred_trial(study, complete)
-    chosen = best if number is None else next((trial for trial in complete if trial.number == number), None)
-    if chosen is None:
-        state = next((f"is {trial.state}" for trial in trials if trial.number == number), "does not exist")
-        raise InputError(f"Trial {number} {state}. List the complete ones: clusternet trials {study.folder}")
+    if number is None:
+        return best, True
+    chosen = next((trial for trial in trials if trial.number == number), None)
+    if chosen is None or chosen.state != "complete":
+        problem = f"is {chosen.state}" if chosen else "does not exist"
+        raise InputError(f"Trial {number} {problem}. List the complete ones: clusternet trials {study.folder}")
     return chosen, chosen is best

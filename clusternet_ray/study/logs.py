@@ -4,9 +4,8 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
-from unittest.mock import patch
 
 LOG = "sweep.log"
 LOGGERS = ("clusternet_ray", "ray", "ray.data", "ray.tune", "mlflow", "optuna", "alembic")
@@ -29,9 +28,12 @@ def library_output_to_log(folder: Path) -> Iterator[None]:
     log = _Log(folder / LOG)
     handler = logging.StreamHandler(log)
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
-    with ExitStack() as stack:
-        for manager in (redirect_stdout(log), redirect_stderr(log), warnings.catch_warnings()):
-            stack.enter_context(manager)
-        for logger in map(logging.getLogger, LOGGERS):
-            stack.enter_context(patch.multiple(logger, handlers=[handler], propagate=False))
-        yield
+    before = {logger: (logger.handlers, logger.propagate) for logger in map(logging.getLogger, LOGGERS)}
+    try:
+        for logger in before:
+            logger.handlers, logger.propagate = [handler], False
+        with redirect_stdout(log), redirect_stderr(log), warnings.catch_warnings():
+            yield
+    finally:
+        for logger, (handlers, propagate) in before.items():
+            logger.handlers, logger.propagate = handlers, propagate

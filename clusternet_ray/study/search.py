@@ -49,9 +49,10 @@ class Proposer:
         ended = {fingerprint(trial.values): trial for trial in earlier if trial.state != "unfinished"}
         self.waiting = deque(values for values in known if fingerprint(values) not in ended)
         self._unknown = self.total - len(known)
-        for trial in filter(None, (ended.get(fingerprint(values)) for values in known)):
-            self._ask(trial.values)
-            self.tell(trial)
+        for values in known:
+            if trial := ended.get(fingerprint(values)):
+                self._ask(trial.values)
+                self.tell(trial)
 
     @property
     def remaining(self) -> int:
@@ -60,7 +61,9 @@ class Proposer:
     def propose(self) -> Values | None:
         if self.waiting:
             return self._ask(self.waiting.popleft())
-        for attempt in range(50 * REPEATS if self._unknown else 0):
+        if not self._unknown:
+            return None
+        for attempt in range(50 * REPEATS):
             self._optuna.sampler = self._tpe if attempt < REPEATS else self._random
             values = self._ask(None)
             if values:

@@ -4,11 +4,19 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from clusternet_ray.messages import time_left
 from clusternet_ray.study.choice import preferred_trial
-from clusternet_ray.study.folder import Study, is_running, varied_settings
+from clusternet_ray.study.folder import State, Study, is_running, varied_settings
+from clusternet_ray.study.summary import MeanScores
+
+
+class LeaderboardRow(MeanScores):
+    trial: int
+    state: State
+    folds: int  # that are fitted
+    settings: str
+    error: str
 
 
 @dataclass(frozen=True)
@@ -19,7 +27,7 @@ class Status:
     time_left: timedelta | None
     simulated: bool
     best_trial: int | None
-    leaderboard: list[dict[str, Any]]  # the complete trials first, the best by validation leading
+    leaderboard: list[LeaderboardRow]  # the complete trials first, the best by validation leading
 
 
 def trials(study: Path | str) -> Status:
@@ -35,10 +43,16 @@ def trials(study: Path | str) -> Status:
     done, running = min(done, search.folds_to_fit), is_running(record.folder)
     varied = varied_settings([trial.values for trial in found]) or ["model", "clustering"]
     ranked = sorted(found, key=lambda trial: (trial.state == "complete", trial.merit()), reverse=True)
-    leaderboard = [
-        {"trial": t.number, "state": t.state, "folds": len(t.folds), "settings": t.describe(varied), "error": t.error}
-        | t.mean_scores()
-        for t in ranked
+    leaderboard: list[LeaderboardRow] = [
+        {
+            "trial": trial.number,
+            "state": trial.state,
+            "folds": len(trial.folds),
+            "settings": trial.describe(varied),
+            "error": trial.error,
+            **trial.mean_scores(),
+        }
+        for trial in ranked
     ]
     complete = [trial for trial in found if trial.state == "complete"]
     best = preferred_trial(record, complete).number if complete else None

@@ -19,7 +19,8 @@ from clusternet_ray.messages import Progress
 from clusternet_ray.study.folder import Study
 from clusternet_ray.study.logs import library_output_to_log
 from clusternet_ray.study.tracking.runs import Runs
-from clusternet_ray.study.tracking.stores import ARTIFACTS, PORT_VARIABLE, TOKEN_VARIABLE, Store, runs_page
+from clusternet_ray.study.tracking.safeguards import ui_variables
+from clusternet_ray.study.tracking.stores import Store, runs_page
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
 START_SECONDS = 120
@@ -64,7 +65,7 @@ def in_browser(link: str) -> Iterator[None]:
 def _fill(store: Store) -> str:
     """Returns the experiment's id."""
     with library_output_to_log(store.folder), store.environment():
-        import mlflow
+        import mlflow  # here, so that what it prints on import goes to the log
 
         try:
             runs = Runs(store)
@@ -76,17 +77,12 @@ def _fill(store: Store) -> str:
 
 @contextmanager
 def _serving(store: Store, port: int, token: str) -> Iterator[None]:
-    command = [sys.executable, "-P", "-m", "uvicorn", "clusternet_ray.study.tracking.server:app"]
+    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "clusternet_ray.study.tracking.safeguards:ui_app"]
     command += ["--app-dir", str(Path(__file__).parents[2])]  # not the current folder, which may be a colleague's
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     command += ["--no-access-log", "--ws", "none"]  # both would log the token
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_TRACKING")}
-    environment |= {TOKEN_VARIABLE: token, PORT_VARIABLE: str(port)}
-    environment |= {  # what `mlflow server` would pass on
-        "_MLFLOW_SERVER_FILE_STORE": store.uri,
-        "_MLFLOW_SERVER_REGISTRY_STORE": store.uri,
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": (store.folder / ARTIFACTS).as_uri(),
-    }
+    environment |= ui_variables(store.uri, store.folder, port, token)
     log = store.folder / "ui.log"
     with log.open("w") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output, env=environment)

@@ -12,7 +12,7 @@ import pytest
 from clusternet_ray.errors import InputError, Unfinished
 from clusternet_ray.messages import Progress
 from clusternet_ray.plotting import figure_bytes
-from clusternet_ray.reporting.charts import dbscan_figure, settings_figure
+from clusternet_ray.reporting.charts import clustering_figure, settings_figure
 from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.pages import without_folders
 from clusternet_ray.reporting.report import report
@@ -201,7 +201,7 @@ def test_an_adaptive_search_of_500_trials(study):
     assert panels["learning_rate"].get_xscale() == "log"
     assert len(panels["eps (nm)"].collections[0].get_offsets()) == 400
     assert len(figure_bytes(figure, "svg")) < 1_000_000
-    assert dbscan_figure(results).axes[0].images[0].get_array().shape == (2, 3)
+    assert clustering_figure(results, "dbscan").axes[0].images[0].get_array().shape == (2, 3)
     assert "may be optimistic" in methods(results, with_importance=True).paragraphs[1]
 
 

@@ -55,7 +55,7 @@ def execute(study, script):
 def attach_a_file(study):
     with Store.of(Study.open(study)).where_writable() as store:
         runs = Runs(store)
-        runs.client.log_text(runs.run_of(store.study.trials()[0]), "private", "attached.txt")
+        runs.attach(runs.run_of(store.study.trials()[0]), {"attached.txt": b"private"})
 
 
 def test_a_server_that_the_study_records_is_not_contacted(study, bystander, tmp_path, capfd):

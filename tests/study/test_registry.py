@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import clusternet_ray as cn
-from clusternet_ray.study.folder import Study
+from clusternet_ray.study.folder import Study, Trial
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1" / "study"
 PREDICTING = """
@@ -56,3 +56,13 @@ def test_a_registered_model_predicts_with_only_its_listed_requirements(tmp_path,
     output = subprocess.check_output([sys.executable, "-I", "-S", "-c", PREDICTING, registered], text=True)
     expected = [prediction.probabilities["positive"] for prediction in cn.predict(model, samples)]
     assert json.loads(output.splitlines()[-1]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_plugin_is_named_but_not_left_to_pip(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(Trial, "plugin_packages", lambda _: {"lab-tiles": "1.2"})
+    study = shutil.copytree(STORED, tmp_path / "study")
+    cn.export(study, tmp_path / "model", register="name")
+    assert "Install lab-tiles 1.2 wherever it is loaded." in "".join(capfd.readouterr())
+    [registered] = (path.parent for path in study.rglob("MLmodel"))
+    assert "plugins: lab-tiles 1.2" in (registered / "MLmodel").read_text()
+    assert not any("lab-tiles" in (registered / name).read_text() for name in ("requirements.txt", "conda.yaml"))

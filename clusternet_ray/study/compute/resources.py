@@ -23,7 +23,8 @@ class Resources:
 
     def __post_init__(self) -> None:
         for name, least in (("cpus", 1), ("gpus", 0), ("cpus_per_trial", 1), ("gpus_per_trial", 0)):
-            if (value := getattr(self, name)) is not None and not least <= value < math.inf:
+            value = getattr(self, name)
+            if value is not None and not least <= value < math.inf:
                 raise InputError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
         if (self.gpus_per_trial or 0) > 1:
             raise InputError("--gpus-per-trial can be 1 at most. A trial's folds spread over the GPUs by themselves.")
@@ -45,7 +46,7 @@ class Allocation:
     devices: int  # GPUs in use, or else slots
 
     def __str__(self) -> str:
-        share = f" and {self.gpus:g} of a GPU" * bool(self.gpus)
+        share = f" and {self.gpus:g} of a GPU" if self.gpus else ""
         return f"{counted(self.slots, 'worker')} of {counted(self.cpus, 'CPU')}{share}"
 
 
@@ -56,15 +57,29 @@ def allocate(resources: Resources, nodes: Sequence[Node], folds: int, large_mode
     for option, asked, present in (("--cpus", resources.cpus, cpus), ("--gpus", resources.gpus, gpus)):
         if (asked or 0) > present:
             raise InputError(f"{option} is {asked}, and the cluster has {present}.")
-    gpus = gpus if resources.gpus is None else resources.gpus
-    share = resources.gpus_per_trial
-    if share is None:
-        share = (1 if large_models else GPU_SHARE) if gpus and any(node.gpus and node.cuda for node in nodes) else 0
-    spare = min(cpus // max(folds, 1), MAX_THREADS, *(node.cpus for node in nodes if node.cpus))
-    threads = resources.cpus_per_trial or (1 if share else max(1, int(spare)))
-    per_gpu = int(1 / share + 1e-9) if share else 0
-    room = sum(min(node.cpus // threads, node.gpus * per_gpu if share else math.inf) for node in nodes)
-    slots = int(min(room, cpus // threads, gpus * per_gpu if share else math.inf))
+    if resources.gpus is not None:
+        gpus = resources.gpus
+
+    if resources.gpus_per_trial is not None:
+        share = resources.gpus_per_trial
+    elif gpus and any(node.gpus and node.cuda for node in nodes):
+        share = 1 if large_models else GPU_SHARE
+    else:
+        share = 0
+
+    if resources.cpus_per_trial:
+        threads = resources.cpus_per_trial
+    elif share:
+        threads = 1
+    else:
+        spare = min(cpus // max(folds, 1), MAX_THREADS, *(node.cpus for node in nodes if node.cpus))
+        threads = max(1, int(spare))
+
+    def jobs_that_fit(cpus: float, gpus: int) -> int:
+        by_gpu = gpus * int(1 / share + 1e-9) if share else math.inf
+        return int(min(cpus // threads, by_gpu))
+
+    slots = min(jobs_that_fit(cpus, gpus), sum(jobs_that_fit(node.cpus, node.gpus) for node in nodes))
     if not slots:
         most = ", ".join(sorted({f"{node.cpus} CPU and {node.gpus} GPU" for node in nodes}))
         raise InputError(

@@ -1,4 +1,9 @@
-"""Ray for one sweep: the caller's own session, a named cluster, or an embedded one that contacts nobody."""
+"""Ray for one sweep: the caller's own session, a named cluster, or an embedded one that contacts nobody.
+
+This is the only module that touches Ray's private parts, and only to keep data on the machine and others out.
+tests/study/test_safeguards.py fails when they move. Ray and torch are imported late, since each takes a second or
+more: a finished study needs no Ray, and a worker that reads files needs no torch.
+"""
 
 import gc
 import logging
@@ -9,10 +14,10 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.study import environment
 from clusternet_ray.study.compute.resources import Resources
 
 CONNECT_SECONDS = 5
@@ -31,7 +36,7 @@ def ray_session(resources: Resources) -> Iterator[bool]:
     address = resources.address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         # The caller may have imported Ray before this package set the variable, and `uv run` would upload the data.
-        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if address == "local":
             _start_embedded(resources, stack)
         else:
@@ -44,20 +49,22 @@ def gpus_here() -> tuple[int, int]:
     import torch
 
     installed = torch.cuda.device_count()
-    return installed, installed if installed and torch.cuda.is_available() else 0
+    if installed and torch.cuda.is_available():
+        return installed, installed
+    return installed, 0
 
 
 def _start_embedded(resources: Resources, stack: ExitStack) -> None:
     import ray
     import torch
-    from ray._private import node, ray_constants, utils
+    from ray._private import node, ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     installed, present = gpus_here()
     if (resources.gpus or 0) > present:
         cause = " Most likely the NVIDIA driver is too old for it." if installed > present else ""
         raise InputError(f"--gpus is {resources.gpus}, but PyTorch {torch.__version__} can use {present} here.{cause}")
-    environment = {
+    variables = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps every listener on loopback
         "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -65,21 +72,17 @@ def _start_embedded(resources: Resources, stack: ExitStack) -> None:
         "RAY_enable_metrics_collection": "false",
     }
     tokens = AuthenticationTokenLoader.instance()
-    stack.callback(tokens.reset_cache)
-    stack.enter_context(patch.dict(os.environ, environment))
+    stack.callback(tokens.reset_cache)  # Ray would otherwise keep the first token that it saw
+    stack.enter_context(environment(variables))
     tokens.reset_cache()
-    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
+    stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
     # Socket paths may have 107 bytes, which a TMPDIR on a cluster's scratch disk or on macOS would use up.
     scratch = tempfile.TemporaryDirectory(prefix="cn-", dir="/tmp", ignore_cleanup_errors=True)
     stack.enter_context(scratch)
     stack.callback(_shut_down)
     with (
         # The dashboard's process asks cloud metadata addresses where it runs, even when all of it is switched off.
-        patch.object(node.Node, "start_api_server"),
-        # These would only cost start-up time and memory: the autoscaler, log forwarding and the agent's servers.
-        patch.object(node.Node, "start_monitor"),
-        patch.object(node.Node, "start_log_monitor"),
-        patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError()),
+        _replaced(node.Node, "start_api_server", lambda *_, **__: None),
         own_handler(signal.SIGTERM),  # Ray's prints a native stack trace
     ):
         ray.init(
@@ -111,11 +114,21 @@ def _join(address: str, resources: Resources, stack: ExitStack) -> None:
         with own_handler(signal.SIGTERM):
             ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {reason} Check the address, and that RAY_AUTH_MODE and "
             "the token are the cluster's."
         ) from error
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)  # fails if Ray has renamed it, so we never start unprotected
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager

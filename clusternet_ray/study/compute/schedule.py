@@ -25,7 +25,8 @@ def reopen_trials(study: Study) -> list[Trial]:
     trials = study.trials()
     for trial in trials:
         trial.values = Recipe.from_values(trial.values).values()  # settings added since then take their defaults
-        if (trial.state != "failed" and trial.collect(study.folds) and trial.state == "complete") or trial.retry:
+        missing = [] if trial.state == "failed" else trial.collect(study.folds)
+        if trial.retry or (missing and trial.state == "complete"):
             trial.state, trial.error, trial.retry = "unfinished", "", False
             trial.save()
     return trials
@@ -57,7 +58,12 @@ class Schedule:
         return not self.proposer.remaining and not self._open
 
     def next_job(self) -> Job | None:
-        while not self.stopped and not self._queue and (values := self.proposer.propose()):
+        if self.stopped:
+            return None
+        while not self._queue:
+            values = self.proposer.propose()
+            if not values:
+                return None
             number = self._numbers.get(fingerprint(values)) or next(self._new_numbers)
             trial = self._trials.setdefault(number, Trial(self.study.trial_folder(number), number, values))
             trial.save()
@@ -65,7 +71,7 @@ class Schedule:
                 self._end(trial, "failed", refusal)
             else:
                 self._advance(trial)
-        return self._queue.popleft() if self._queue and not self.stopped else None
+        return self._queue.popleft()
 
     def requeue(self, job: Job) -> None:
         """For a job that its node has failed. That does not count against the trial."""

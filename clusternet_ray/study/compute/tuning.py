@@ -1,23 +1,22 @@
 """Run a schedule's jobs with Ray Tune. The study keeps its own record, so each sweep starts a fresh Tuner."""
 
-import os
 import signal
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from typing import Any, ClassVar
 
 import ray
 import torch
 from ray import tune
-from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 
+from clusternet_ray.study import environment
 from clusternet_ray.study.compute.cluster import Cluster, Needs, avoiding
 from clusternet_ray.study.compute.jobs import Job, Outcome, run_job
 from clusternet_ray.study.compute.runtime import own_handler
@@ -38,12 +37,35 @@ class Assignment:
     selector: dict[str, str]  # of the nodes that may run it
 
 
+class Reservation(tune.PlacementGroupFactory):
+    """A worker's CPUs and GPU. After Ctrl-C, Tune leaves its workers training on them in a notebook's Ray."""
+
+    _made: ClassVar[list[PlacementGroup]] = []
+
+    def to_placement_group(self) -> PlacementGroup:
+        group = super().to_placement_group()
+        self._made.append(group)
+        return group
+
+    @classmethod
+    @contextmanager
+    def released_on_interrupt(cls) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            for group in cls._made:
+                remove_placement_group(group)  # which also ends its worker
+            raise
+        finally:
+            cls._made.clear()
+
+
 class Worker(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         assignment = config["assignment"]
         bundle = {"CPU": assignment.cpus, "GPU": assignment.gpus}
-        return tune.PlacementGroupFactory([bundle], bundle_label_selector=[assignment.selector])
+        return Reservation([bundle], bundle_label_selector=[assignment.selector])
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -68,8 +90,9 @@ class JobSearcher(Searcher):
         self.error: Exception | None = None  # Tune would swallow or rewrap it
 
     def suggest(self, trial_id: str) -> Any:
-        schedule, seconds = self.schedule, self.deadline - time.monotonic()
-        schedule.stopped |= seconds <= 0
+        schedule = self.schedule
+        if time.monotonic() >= self.deadline:
+            schedule.stopped = True
         if len(self.running) >= schedule.allocation.slots:
             return None
         try:
@@ -136,30 +159,19 @@ class WhenUnderWay(tune.Callback):
             action()
 
 
-class TidyController(TuneController):
-    """After Ctrl-C, Tune's own leaves its workers training, and holding the CPUs of a notebook's Ray."""
-
-    def step(self) -> None:
-        try:
-            super().step()
-        except KeyboardInterrupt:
-            self._actor_manager.cleanup()
-            raise
-
-
 def run_schedule(schedule: Schedule, cluster: Cluster, deadline: float, meanwhile: Callable[[], None]) -> None:
     """`meanwhile` is called once the first jobs are running, when the driver has time to spare."""
-    searcher, allocation = JobSearcher(schedule, cluster, deadline), schedule.allocation
-    environment = {
+    searcher = JobSearcher(schedule, cluster, deadline)
+    variables = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, Ctrl-C would look like success
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's snapshots grow with the trials, and nothing reads them
-        "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(schedule.allocation.slots),
         "RAY_AIR_NEW_OUTPUT": "0",
     }
     with (
-        patch.dict(os.environ, environment),
-        patch("ray.tune.tune.TuneController", TidyController),
+        environment(variables),
+        Reservation.released_on_interrupt(),
         own_handler(signal.SIGUSR1) if hasattr(signal, "SIGUSR1") else nullcontext(),
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
     ):

@@ -20,18 +20,15 @@ class ClusterNetModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """One row per localization in, with the column `sample` if there are several; one row per sample out."""
         options = self.classifier.reading.for_new_data(cn.ReadOptions())
-        tables = (
-            model_input.groupby("sample", sort=False, dropna=False)
-            if "sample" in model_input
-            else [("table", model_input)]
-        )
+        if "sample" in model_input:
+            tables = list(model_input.groupby("sample", sort=False, dropna=False))
+        else:
+            tables = [("table", model_input)]
         samples = [sample for name, table in tables for sample in cn.from_table(table, str(name), options)]
-        rows = [
-            {"sample": p.sample, "predicted": p.predicted}
-            | {f"p_{name}": p.probabilities.get(name) for name in self.classifier.classes}
-            | {"note": p.note}
-            for p in cn.predict(self.classifier, samples, progress=cn.Progress(quiet=True))
-        ]
+        rows = []
+        for found in cn.predict(self.classifier, samples, progress=cn.Progress(quiet=True)):
+            probabilities = {f"p_{name}": found.probabilities.get(name) for name in self.classifier.classes}
+            rows.append({"sample": found.sample, "predicted": found.predicted, **probabilities, "note": found.note})
         return pd.DataFrame(rows)
 
 

@@ -40,13 +40,18 @@ def register_model(store: Store, trial: Trial, classifier: Classifier, name: str
 
         # Saved afresh, since the exported folder may also hold files of the user's.
         classifier.save(Path(scratch, "classifier"))
+        model = Path(scratch, "model")
+        # Named but not required, since an index may offer somebody else's package under a plug-in's name.
+        plugins = ", ".join(f"{package} {number}" for package, number in trial.plugin_packages().items())
+        needs = {"plugins": plugins} if plugins else None
         mlflow.pyfunc.save_model(
-            Path(scratch, "model"),
+            model,
             python_model=str(Path(__file__).with_name("pyfunc.py")),
             artifacts={"model": str(Path(scratch, "classifier"))},
             code_paths=[str(PACKAGE)],
             # No index has a version with a suffix like +cpu.
             pip_requirements=[f"{library}=={version(library).partition('+')[0]}" for library in PREDICTION_LIBRARIES],
+            metadata=needs,
         )
         try:
             runs = Runs(store)
@@ -57,8 +62,10 @@ def register_model(store: Store, trial: Trial, classifier: Classifier, name: str
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
             place = f"models/{Path(scratch).name}"  # a later export must not replace an earlier version's files
-            client.log_artifacts(run, str(Path(scratch, "model")), place)
-            added = client.create_model_version(name, f"{client.get_run(run).info.artifact_uri}/{place}", run)
+            files = [path for path in model.rglob("*") if path.is_file()]
+            runs.attach(run, {f"{place}/{path.relative_to(model).as_posix()}": path.read_bytes() for path in files})
+            source = f"{client.get_run(run).info.artifact_uri}/{place}"
+            added = client.create_model_version(name, source, run, tags=needs)
         except mlflow.MlflowException as error:
             reason = store.hide_login(error.message)[:300]
             raise Unfinished(f"The model is written, but MLflow did not register it: {reason}") from None

@@ -1,22 +1,13 @@
-"""Where a study's MLflow runs live: SQLite in its folder, or a tracking server.
-
-MLflow reads and writes wherever its database says. After a move that is the old folder, and in a colleague's study it
-could be any server.
-"""
+"""Where a study's MLflow runs live: SQLite in its folder, or a tracking server."""
 
 import json
 import os
-import re
-import shutil
-import sqlite3
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
-from unittest.mock import patch
 from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
@@ -24,101 +15,25 @@ from filelock import FileLock
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import Progress
 from clusternet_ray.stats.scores import METRICS
-from clusternet_ray.storage import replacing
+from clusternet_ray.study import environment
 from clusternet_ray.study.folder import SPLITS, Study, cut_outward_links, is_writable
+from clusternet_ray.study.tracking.safeguards import ARTIFACTS, DATABASE, copy_database, prepare_database
 
-DATABASE, ARTIFACTS = "mlflow.db", "artifacts"
-# Rows in these tables make MLflow call other servers, run stored code or read other folders. We write none.
-OUTWARD_TABLES = ("webhooks", "endpoints", "secrets", "scorers", "jobs", "trace_info", "trace_tags")
-MLFLOWS_TRIGGER = "prevent_secrets_aad_mutation"
-# Table, column, and what the column must hold, in SQL.
-LOCATIONS = (
-    ("workspaces", "default_artifact_root", "NULL"),
-    ("experiments", "artifact_location", ":artifacts"),
-    ("runs", "artifact_uri", "relocated('/' || run_uuid || '/artifacts')"),
-    ("logged_models", "artifact_location", "relocated(artifact_location)"),
-    ("model_versions", "storage_location", "relocated(storage_location)"),
-    ("model_versions", "source", "relocated(source)"),
-)
-_STEPS = r"(?:/\w[\w.-]*)*"  # a path that cannot climb out of its folder
-_ARTIFACT = re.compile(rf"(?:/models/m-|/)[0-9a-f]{{32}}/artifacts{_STEPS}\Z")
-_WITHIN_DATABASE = re.compile(rf"(?:runs|models):{_STEPS}")
-_BROKEN = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+CLIENT_SETTINGS = {
+    # MLflow's own retries take minutes. Ours wait between deliveries instead, while training goes on.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    # MLflow would add the current folder's uv.lock and pyproject.toml to a model, and install from those.
+    "MLFLOW_UV_AUTO_DETECT": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ACTIVE_MODEL_ID": None,  # the caller's model would be credited with our scores
+}
 
 VIEW = "trials"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
-# `ui` hands these to its server in the environment, which other users cannot read as they can a command line.
-TOKEN_VARIABLE, PORT_VARIABLE = "CLUSTERNET_UI_TOKEN", "CLUSTERNET_UI_PORT"
-
-
-def prepare_database(folder: Path) -> None:
-    path = folder / DATABASE
-    if path.exists() and not _mend(path):  # the trials hold all that is needed to fill a new one
-        path.rename(path.with_name(f"mlflow-damaged-{time.time():.0f}.db"))
-    if not path.exists():
-        _create(path)
-        _mend(path)
-
-
-def copy_database(study: Path, folder: Path) -> None:
-    """Copy the database and the artifacts, as far as they can be read, without links and without permissions."""
-    files = [study / DATABASE]
-    if not (study / ARTIFACTS).is_symlink():
-        files += [Path(parent, name) for parent, _, names in os.walk(study / ARTIFACTS) for name in names]
-    for file in files:
-        if file.is_file() and not file.is_symlink():
-            copy = folder / file.relative_to(study)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(PermissionError):
-                shutil.copyfile(file, copy)
-
-
-def _create(path: Path) -> None:
-    import sqlalchemy
-    from mlflow.store.db.utils import _initialize_tables
-
-    # Migrating in memory spares hundreds of disk flushes, and an interruption cannot leave half a schema.
-    with closing(sqlite3.connect(":memory:")) as memory, replacing(path) as partial:
-        engine = sqlalchemy.create_engine("sqlite://", creator=lambda: memory, poolclass=sqlalchemy.StaticPool)
-        _initialize_tables(engine)
-        partial.write_bytes(memory.serialize())
-
-
-def _mend(path: Path) -> bool:
-    """Point every location at the artifacts beside the database, and say whether it can now be used."""
-    try:
-        with closing(sqlite3.connect(path, timeout=60)) as database, database:
-            return _is_intact(database) and _point_at(database, (path.parent / ARTIFACTS).as_uri())
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF not in _BROKEN:  # the low byte holds the kind of error
-            raise
-        return False
-
-
-def _is_intact(database: sqlite3.Connection) -> bool:
-    """A view or trigger could put a foreign location back after we have replaced it."""
-    query = "SELECT name FROM sqlite_master WHERE type IN ('view', 'trigger') AND (name, tbl_name) != (?, 'secrets')"
-    added = database.execute(query, [MLFLOWS_TRIGGER]).fetchall()
-    return not added and database.execute("PRAGMA quick_check").fetchone() == ("ok",)
-
-
-def _point_at(database: sqlite3.Connection, artifacts: str) -> bool:
-    def relocated(location: str | None) -> str | None:
-        if location is None or _WITHIN_DATABASE.fullmatch(str(location)):
-            return location
-        artifact = _ARTIFACT.search(str(location))
-        return artifacts + (artifact[0] if artifact else "/missing")
-
-    database.create_function("relocated", 1, relocated)
-    for table in OUTWARD_TABLES:
-        if database.execute(f"SELECT 1 FROM {table}").fetchone():
-            database.execute(f"DELETE FROM {table}")
-    for table, column, right in LOCATIONS:
-        wrong, values = f"WHERE {column} IS NOT {right}", {"artifacts": artifacts}
-        database.execute(f"UPDATE OR ABORT {table} SET {column} = {right} {wrong}", values)
-        if database.execute(f"SELECT 1 FROM {table} {wrong}", values).fetchone():
-            return False
-    return True
 
 
 def runs_page(server: str, experiment: str, token: str | None = None) -> str:
@@ -132,16 +47,6 @@ def table_view(settings: Sequence[str]) -> str:
     columns = [f"metrics.`{split}_{metric}`" for split in SPLITS for metric in METRICS]
     columns += [f"params.`{name}`" for name in settings]
     return json.dumps({"selectedColumns": columns, "orderByKey": columns[0], "orderByAsc": False})
-
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
-
-# MLflow's own retries take minutes. Ours wait between deliveries instead, while training goes on.
-IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
-# MLflow would add the current folder's uv.lock and pyproject.toml to a model, and install from those.
-WITHOUT_UV = {"MLFLOW_UV_AUTO_DETECT": "false"}
 
 
 @dataclass(frozen=True)
@@ -188,17 +93,13 @@ class Store:
             with self.apart() as copy:
                 yield copy
 
-    @contextmanager
-    def environment(self) -> Iterator[None]:
-        with patch.dict(os.environ, IMPATIENT | WITHOUT_UV | self.login):
-            yield
+    def environment(self) -> AbstractContextManager[None]:
+        return environment(CLIENT_SETTINGS | self.login)
 
     def connect(self) -> tuple["MlflowClient", str]:
         """A client and the id of the study's experiment, which is made if need be."""
         from mlflow import MlflowClient
-        from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
-        _artifact_repos_cache.clear()  # by run, so a study that has moved would write to its old folder
         name = f"{self.study.name[:200]} ({self.study.id[:8]})"
         with FileLock(self.folder / ".mlflow.lock"):  # processes that race to create the database fail
             if not self.server:
@@ -220,7 +121,9 @@ class Store:
 def server_from_environment() -> str | None:
     """`mlflow.set_tracking_uri` sets MLFLOW_TRACKING_URI too, and a caller's own database is not meant for a study."""
     tracking_uri = os.environ.get("MLFLOW_TRACKING_URI")
-    return None if (tracking_uri or "").startswith(("sqlite:", "file:")) else tracking_uri
+    if tracking_uri and tracking_uri.startswith(("sqlite:", "file:")):
+        return None
+    return tracking_uri
 
 
 def split_login(tracking_uri: str | None) -> tuple[str | None, dict[str, str]]:
