@@ -6,6 +6,6 @@ from clusternet_ray.graphs.features import feature_names
 from clusternet_ray.graphs.graphset import GraphSet
 from clusternet_ray.plugins import Registry
 
-CLUSTERINGS: Registry[type[Clustering]] = Registry("clustering", {"kmeans": KMeans, "dbscan": Dbscan})
+CLUSTERINGS: Registry[type[Clustering]] = Registry("clustering", {"kmeans": KMeans, "dbscan": Dbscan}, Clustering)
 
 __all__ = ["CLUSTERINGS", "Clustering", "GraphSet", "GraphSettings", "build_graphs", "cluster_labels", "feature_names"]

@@ -5,6 +5,6 @@ from clusternet_ray.models.network import Architecture, Embedding, Network
 from clusternet_ray.models.paper import Hcf, Lcf
 from clusternet_ray.plugins import Registry
 
-MODELS: Registry[type[Architecture]] = Registry("model", {"invariant": Invariant, "hcf": Hcf, "lcf": Lcf})
+MODELS: Registry[type[Architecture]] = Registry("model", {"invariant": Invariant, "hcf": Hcf, "lcf": Lcf}, Architecture)
 
 __all__ = ["MODELS", "Architecture", "Embedding", "Network"]
