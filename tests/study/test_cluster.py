@@ -59,7 +59,12 @@ def test_a_sweep_survives_losing_a_node_and_gaining_one_that_cannot_see_the_stud
             ray.process.stdin.write(b"\n")
             ray.process.stdin.flush()
             wait_for(lambda: len(ray.titled("raylet/raylet")) == 2)
+            raylets = {raylet.pid for raylet in ray.titled("raylet/raylet")}
+            [survivor] = [worker for worker in ray.titled("ray::Worker") if worker.ppid() in raylets]
+            survivor.suspend()  # so that only the new node has room for the next job
             sweep.process.send_signal(signal.SIGCONT)
+            sweep.until(lambda: "does not share the folder" in sweep.log.read_text())
+            survivor.resume()
             assert sweep.finish() == 0, sweep.log.read_text()
     output = sweep.log.read_text()
     assert "2 workers of 1 CPU and 0.5 of a GPU" in output
