@@ -26,14 +26,19 @@ _CHANNEL_WORDS = (
     "fluor",
     "fluorophore",
     "labelset",
+    "cas",
 )
-_CHANNEL_ENDINGS = ("", "index", "name", "id", "number", "no", "nr", "idx", "label", "channel")
+LIGHT_WORDS = ("laser", "wavelength", "excitation", "emission")  # channels, unless they are measured for each row
+_CHANNEL_ENDINGS = (
+    *("", "s", "index", "ind", "idx", "name", "id", "number", "num", "no", "nr"),
+    *("label", "channel", "line", "wavelength"),
+)
 
 # Spellings, best first, as `parse_header` reduces them. "a+b" is a quantity that is given per axis.
 SPELLINGS = {
     **{axis: f"{axis} position{axis} {axis}position pos{axis} {axis}pos {axis}coordinate {axis}coord" for axis in AXES},
     "frame": "frame frameindex frameix framenumber firstframe imagenumber",
-    "channel": " ".join(word + ending for word in _CHANNEL_WORDS for ending in _CHANNEL_ENDINGS),
+    "channel": " ".join(word + ending for word in _CHANNEL_WORDS + LIGHT_WORDS for ending in _CHANNEL_ENDINGS),
     "photons": "photons photon phot numberphotons photoncount intensity intensitymean",
     "psf_width": "psfwidth psfhalfwidth psfsigma psfsigmax+psfsigmay sigmaxmean+sigmaymean sigmax+sigmay sx+sy "
     "psfwidthx+psfwidthy",
@@ -57,7 +62,9 @@ _SUFFIXED = re.compile(rf"(.+?)(?:in)?({'|'.join(_UNIT_SPELLINGS[unit] for unit 
 
 
 # Programs that keep the raw position write the corrected one beside it. The most corrected comes first.
-_CORRECTED = ("{}wc", "{}c", "{}driftcorrected", "driftcorrected{}", "{}corrected", "corrected{}", "{}corr", "{}dc")
+_CORRECTIONS = ("driftcorrected", "driftcorr", "driftcor", "undrifted", "dedrifted", "corrected", "corr", "cor")
+_CORRECTED = ("{}wc", "{}c", *(form for word in _CORRECTIONS for form in ("{}" + word, word + "{}")), "{}dc")
+ROW_NUMBER = re.compile(r"|n|no|nr|row|molecule|unnamed\d*|.*(id|idx|index|number)")
 _INSIGHT3_CATEGORY = re.compile(r"cas\d*")  # followed by the number of rows
 
 
@@ -73,7 +80,7 @@ _YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
 _Z_REJECTED = tuple(Flag(column, ("z rejected", "zrejected", "z_rejected")) for column in ("channelname", "channel"))
 _COMMON_FLAGS = (
     *_Z_REJECTED,
-    *(Flag(column, _NO, (*_YES, "")) for column in ("valid", "isvalid", "vld", "accepted")),
+    *(Flag(column, _NO, (*_YES, "")) for column in ("valid", "isvalid", "vld", "accepted", "fnl")),
     *(Flag(column, _YES, (*_NO, "")) for column in ("invalid", "rejected", "isrejected", "discarded", "excluded")),
 )
 
@@ -89,7 +96,9 @@ class Dialect:
     spellings: Mapping[str, str] = field(default_factory=dict, hash=False)  # tried before the common ones
     valid_column: str | None = None  # only rows with 1 here are localizations
     flags: tuple[Flag, ...] = _COMMON_FLAGS
+    iteration_column: str | None = None  # only rows with its highest value are final
     acquisition_column: str | None = None  # where the program saves all that is open in it as one file
+    uncorrected: "Dialect | None" = None  # the one to fall back on, where only headers suggest corrected positions
 
 
 PLAIN = Dialect("")
@@ -116,29 +125,25 @@ _NSTORM_MARKS = (
     ("xwc", "ywc"),
     ("xw", "yw", "channelname"),
     ("xw", "yw", "xc", "yc"),
-    ("xw", "yw", "channel"),
     ("xc", "yc", "channelname"),
-    ("xc", "yc", "channel"),
     ("laterallocalizationaccuracy",),
 )
+# In Insight3 and N-STORM, "Valid" is no verdict on the row. Insight3's category 9 holds the failed z fits.
+INSIGHT3 = Dialect(
+    "Insight3", ("cas", "xc:", "yc:"), "px", "nm", _NSTORM_AXES | {"channel": "cas"}, flags=(Flag("cas", ("9",)),)
+)
 DIALECTS = (
-    # In both of these programs, "Valid" is no verdict on the row.
-    *(
-        Dialect(
-            "Insight3",
-            marks,
-            unit="px",
-            z_unit="nm",
-            spellings=_NSTORM_AXES | {"channel": "cas"},
-            flags=(Flag("cas", ("9",)),),  # the category of failed z fits
-        )
-        for marks in (("cas", "xc:", "yc:"), ("cas", "x:", "y:"))
-    ),
+    INSIGHT3,
     *(
         Dialect("Nikon N-STORM", marks, "nm", spellings=_NSTORM_AXES | {"channel": "channelname"}, flags=_Z_REJECTED)
         for marks in _NSTORM_MARKS
     ),
-    *(Dialect("pyMINFLUX", ("tid", mark), spellings={"channel": "fluo"}) for mark in ("fluo", "efo")),
+    *(
+        Dialect(
+            "pyMINFLUX", ("tid", mark), spellings={"channel": "fluo"}, iteration_column="itr" if mark == "itr" else None
+        )
+        for mark in ("fnl", "itr", "fluo", "efo")  # where "fnl" marks the final rows, "itr" is not needed
+    ),
     *(
         Dialect("PeakSelector", ("xposition", mark), spellings={"photons": "6nphotons"}, flags=(Flag("fitok", ("0",)),))
         for mark in ("fitok", "labelset")
@@ -201,11 +206,21 @@ def dialect_of(headers: tuple[str, ...]) -> Dialect:
     parsed = [parse_header(header) for header in headers]
     present = {key for key, _ in parsed} | {f"{key}:{unit or ''}" for key, unit in parsed}
     dialect = next((dialect for dialect in DIALECTS if present.issuperset(dialect.marks)), PLAIN)
+    if dialect is PLAIN and present >= {"xc:", "yc:", "phi", "link"}:
+        return _like_insight3([key for key, _ in parsed])
     corrections = [pattern for pattern in _CORRECTED if {pattern.format("x"), pattern.format("y")} <= present]
     if "x" in dialect.spellings or not corrections:
         return dialect
     corrected = {axis: " ".join(pattern.format(axis) for pattern in corrections) for axis in AXES}
-    return replace(dialect, spellings={**dialect.spellings, **corrected})
+    return replace(dialect, spellings={**dialect.spellings, **corrected}, uncorrected=dialect)
+
+
+def _like_insight3(keys: list[str]) -> Dialect:
+    """Its columns under another first header. N-STORM has them too, in nm, and may call that one "Channel"."""
+    first = keys[0]
+    if keys[1] != "x" or first.startswith("channel") or ROW_NUMBER.fullmatch(first):
+        return Dialect("Insight3 or N-STORM", spellings=_NSTORM_AXES, flags=_Z_REJECTED)
+    return replace(INSIGHT3, spellings=_NSTORM_AXES | {"channel": first}, flags=(Flag(first, ("9",)),))
 
 
 @lru_cache(maxsize=1024)
@@ -253,6 +268,8 @@ class Range:
 @dataclass(frozen=True)
 class Selection:
     axes: tuple[str, ...]
+    raw: tuple[str, ...]  # the x and y beside corrected ones that are yet to be checked
+    iteration: str | None
     channel: str | None
     split: str | None
     frame: str | None
@@ -264,8 +281,9 @@ class Selection:
 
     @property
     def numbers(self) -> list[str]:
+        singles = (self.iteration, self.frame, self.valid, self.acquisition)
         filtered = (header for rule in self.ranges for header in rule.headers)
-        return list(dict.fromkeys(filter(None, (*self.axes, self.frame, self.valid, self.acquisition, *filtered))))
+        return list(dict.fromkeys(filter(None, (*self.axes, *self.raw, *singles, *filtered))))
 
     @property
     def names(self) -> list[str]:
@@ -314,7 +332,10 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
     if len(set(axes)) < len(axes):
         raise InputError(f"would have one column on two axes: {listed(axes)}. Check --x, --y and --z.")
     # Known programs are documented. In any other table, the user should see which of two positions was taken.
-    if not (dialect.name or options.x) and columns_for("x", headers, PLAIN) not in ((), (x,)):
+    raw = columns_for("x", headers, PLAIN) + columns_for("y", headers, PLAIN) if dialect.uncorrected else ()
+    if len(raw) < 2 or any(name and column_named(name, headers) for name in (options.x, options.y)):
+        raw = ()
+    else:
         notes.append(f"has the corrected {x!r} and {y!r}, which are used. Name other columns with --x and --y")
 
     frame = next(iter(columns_for("frame", headers, dialect)), None) if options.merge_blinks else None
@@ -344,4 +365,7 @@ def select(headers: tuple[str, ...], dialect: Dialect, options: ReadOptions) -> 
     acquisition = column_named(dialect.acquisition_column, headers) if dialect.acquisition_column else None
     if acquisition in (split, *(header for rule in ranges for header in rule.headers)):
         acquisition = None
-    return Selection(axes, channel, split, frame, valid, tuple(flags), acquisition, tuple(ranges), tuple(notes))
+    iteration = column_named(dialect.iteration_column, headers) if dialect.iteration_column else None
+    return Selection(
+        axes, raw, iteration, channel, split, frame, valid, tuple(flags), acquisition, tuple(ranges), tuple(notes)
+    )

@@ -1,7 +1,7 @@
 """Finds rows that a table holds twice, as when an export was appended to itself.
 
-Rounded positions coincide too. So rows count as repeats only if they agree in every column, and in a pattern that
-chance does not make.
+Rounded positions coincide too. So rows count as repeats only if they agree in every column but a running number, and
+in a pattern that chance does not make.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,13 +9,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.columns import ROW_NUMBER, columns_for, parse_header
 from clusternet_ray.readers.table import Table
 
 _NEGLIGIBLE_SHARE = 0.002  # so few repeats change no result, and looking for them would slow every large file
 _DISTINCT_IN_A_RUN = 6  # that recurs anywhere
 _DISTINCT_IN_A_COPY = 3  # of the table's first rows, where the table starts again
 _DISTINCT_IN_ANY_ORDER = 10
-_MOST_COPIES_IN_ANY_ORDER = 4
+_MOST_COPIES_IN_ANY_ORDER = 100
+_SHARE_IN_ANY_ORDER = 0.75  # of the distinct rows; by chance, at most half occur an even number of times
 _OFFSETS_TRIED = 16
 _SMALL_TABLE = 1_000_000  # rows; reading its other columns on a mere suspicion costs little
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -27,7 +29,7 @@ def may_repeat(axes: Sequence[np.ndarray]) -> bool:
     twins = _count_twins(keys)
     if twins < max(2, _NEGLIGIBLE_SHARE * len(keys)):
         return False
-    if len(keys) <= _SMALL_TABLE or 2 * twins >= len(keys):
+    if len(keys) <= _SMALL_TABLE or 3 * twins >= len(keys):
         return True
     # Among millions of rounded positions many coincide, but hardly ever two in a row.
     return _count_twins(keys[1:] * _ODD + keys[:-1]) >= _NEGLIGIBLE_SHARE * len(keys)
@@ -44,8 +46,10 @@ def repeated_rows(table: Table, axes: dict[str, np.ndarray]) -> np.ndarray | Non
         return None
     positions = _hashed(axes.values())
     repeated = _by_pattern(positions)
-    others = [header for header in table.headers if header not in axes]
-    if others and (repeated.any() or len(positions) <= _SMALL_TABLE):
+    if not repeated.any() and len(positions) > _SMALL_TABLE:
+        return None
+    others = [header for header in table.headers if header not in axes and not _counts_rows(table, header)]
+    if others:
         details = table.hash_rows(others) if table.hash_rows else _hashed(_values(table, header) for header in others)
         rows = positions + details
         repeated = _by_pattern(rows)
@@ -54,22 +58,41 @@ def repeated_rows(table: Table, axes: dict[str, np.ndarray]) -> np.ndarray | Non
     return repeated if repeated.any() else None
 
 
+def _counts_rows(table: Table, header: str) -> bool:
+    """Whether it is an id, which a program that joins two exports numbers anew."""
+    if not ROW_NUMBER.fullmatch(parse_header(header)[0]) or header in columns_for(
+        "frame", table.headers, table.dialect
+    ):
+        return False
+    try:
+        values = table.load([header], [])[0][header]
+    except InputError:  # a column of words
+        return False
+    return len(np.unique(values)) == len(values)
+
+
 def _details_tell(positions: np.ndarray, details: np.ndarray, rows: np.ndarray) -> bool:
     """Whether columns like frame and photons tell rows apart, and yet agree nearly wherever the positions do."""
     n_positions, n_details, n_rows = (len(np.unique(keys, sorted=False)) for keys in (positions, details, rows))
     are_varied = n_details >= max(n_rows / 2, _DISTINCT_IN_ANY_ORDER)
-    return are_varied and 0.9 * (len(rows) - n_positions) <= len(rows) - n_rows < _MOST_COPIES_IN_ANY_ORDER * n_rows
+    return are_varied and 0.9 * (len(rows) - n_positions) <= len(rows) - n_rows
 
 
 def _by_pattern(keys: np.ndarray) -> np.ndarray:
     occurrence, counts, first = _occurrence(keys)
     repeated = _in_recurring_runs(keys, np.arange(len(keys)) - first)
-    # A table that was sorted or shuffled afterwards still holds every row a multiple of times.
-    copies = np.gcd.reduce(counts)
-    if 1 < copies <= _MOST_COPIES_IN_ANY_ORDER and np.count_nonzero(occurrence == 0) >= _DISTINCT_IN_ANY_ORDER:
-        surplus = occurrence >= counts // copies
-        return max(repeated, surplus, key=np.count_nonzero)
-    return repeated
+    copies = _copies(counts[occurrence == 0])
+    surplus = occurrence * copies >= counts
+    return max(repeated, surplus, key=np.count_nonzero)
+
+
+def _copies(counts: np.ndarray) -> int:
+    """A table that was sorted or shuffled afterwards still holds nearly every row a multiple of this many times."""
+    sizes, rows = np.unique(counts, return_counts=True)
+    # With few rows, the share must be higher to lie as far from a half.
+    needed = max(_SHARE_IN_ANY_ORDER * len(counts), (len(counts) + np.sqrt(_DISTINCT_IN_ANY_ORDER * len(counts))) / 2)
+    candidates = range(min(sizes[-1], _MOST_COPIES_IN_ANY_ORDER), 1, -1)
+    return next((copies for copies in candidates if rows[sizes % copies == 0].sum() >= needed), 1)
 
 
 def _occurrence(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,12 +10,22 @@ import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
-from clusternet_ray.readers.columns import LENGTHS, NM_PER_UNIT, Flag, Range, is_variance, parse_header, select
+from clusternet_ray.readers.columns import (
+    LENGTHS,
+    LIGHT_WORDS,
+    NM_PER_UNIT,
+    Flag,
+    Range,
+    is_variance,
+    parse_header,
+    select,
+)
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.repeats import repeated_rows
 from clusternet_ray.readers.table import Categories, Table, category_name, natural_order
 
 MAX_CHANNELS = 64
+MAX_LASERS = 8
 MAX_SAMPLES_PER_FILE = 100_000
 
 _AXIS_OF_LENGTH = {"y": 1, "z": 2, "precision_z": 2}
@@ -202,6 +212,11 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     split = chosen.split or table.sample_column
     numbers, names = table.load(chosen.numbers, list(dict.fromkeys(filter(None, (*chosen.names, split)))))
     rows = len(numbers[chosen.axes[0]])
+    if chosen.raw and table.dialect.uncorrected and not _is_correction(numbers, chosen.raw, chosen.axes[:2]):
+        note = (
+            f"has too few different values in {listed(chosen.axes[:2])} for positions, so {listed(chosen.raw)} are used"
+        )
+        return read_cloud(replace(table, dialect=table.dialect.uncorrected, notes=(*table.notes, note)), options)
     sieve = _Sieve(rows, [*table.notes, *chosen.notes, *units.notes])
 
     if not table.history or table.history.localizations != rows:
@@ -212,6 +227,10 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
         sieve.keep(numbers[chosen.valid] == 1, "that are not marked valid")
     for header, flag in chosen.flags:
         _drop_flagged(sieve, header, names[header], flag)
+    if chosen.iteration:
+        iterations = numbers[chosen.iteration]
+        last = np.nanmax(iterations[sieve.kept], initial=0)
+        sieve.keep(~(iterations < last), "that are not of the final iteration")
     axes = chosen.axes
     if len(axes) == 3 and not table.history and not _varies(numbers[axes[2]][sieve.kept]):
         axes = axes[:2]
@@ -219,7 +238,7 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     sieve.keep(reduce(np.logical_and, (np.isfinite(numbers[h]) for h in axes)), "without finite coordinates")
 
     channels_are_samples = split == chosen.channel and options.channels in ((), ALL_CHANNELS)
-    if not chosen.channel or channels_are_samples:
+    if not chosen.channel or channels_are_samples or _is_spectrum(chosen.channel, names[chosen.channel], options):
         choice = unnamed_channel(rows, options)
     elif table.channel_names and chosen.channel == "channel" and options.channels in ((), ALL_CHANNELS):
         choice = declared_channels(names[chosen.channel], options)
@@ -255,6 +274,30 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
     if chosen.frame and len(points):
         _merge_blinks(cloud, numbers[chosen.frame][kept].astype(np.float64))
     return cloud
+
+
+def _is_correction(numbers: dict[str, np.ndarray], raw: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """False for the centres of clusters and for empty columns. Raises InputError where it cannot be told."""
+    before, after = (numbers[x][:100_000] + 1j * numbers[y][:100_000] for x, y in (raw, second))
+    n_before, n_after = (len(np.unique(points[np.isfinite(points)])) for points in (before, after))
+    if n_before < 10:  # too few to tell
+        return True
+    if n_after < 0.5 * n_before:
+        return False
+    # Drift can make up all of a small structure's spread, but only a header that says "corrected" is trusted so far.
+    (key, unit), shifts = parse_header(second[0]), after - before
+    is_far = np.nanstd(shifts) > (0.5 if key == "xc" else 1.2) * np.nanstd(before)
+    if n_after < 0.9 * n_before or (is_far and unit in (None, parse_header(raw[0])[1])):
+        raise InputError(
+            f"has {listed(second)} beside {listed(raw)}, and they do not look like the same positions corrected. "
+            "Name the coordinates with --x and --y."
+        )
+    return True
+
+
+def _is_spectrum(header: str, column: Categories, options: ReadOptions) -> bool:
+    is_light = parse_header(header)[0].startswith(LIGHT_WORDS)
+    return is_light and len(column.names) > MAX_LASERS and not options.channel_column
 
 
 def _drop_flagged(sieve: _Sieve, header: str, column: Categories, flag: Flag) -> None:

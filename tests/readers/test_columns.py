@@ -1,5 +1,6 @@
 """Known layouts, and options that cannot apply."""
 
+import numpy as np
 import pytest
 
 from clusternet_ray.cohort import read_dataset
@@ -14,7 +15,12 @@ RIGHT = [[1, 2], [3, 4]]
     ("content", "options"),
     [
         ("Channel,X,Y,Xc,Yc,Xwc,Ywc\n647,9,9,8,8,1,2\nZ Rejected,7,7,7,7,7,7\n647,9,9,8,8,3,4", {}),
-        ("Channel,X,Y,Xc,Yc,Valid\n647,9,9,1,2,0\nZ REJECTED,7,7,7,7,1\n647,9,9,3,4,1", {}),
+        ("Channel,X,Y,Xc,Yc,Phi,Link,Valid\n647,9,9,1,2,0,0,0\nZ REJECTED,7,7,7,7,0,0,1\n647,9,9,3,4,0,0,1", {}),
+        ("Cat,X,Y,Xc,Yc,Phi,Link\n1,9,9,0.01,0.02,0,0\n9,7,7,7,7,0,0\n1,9,9,0.03,0.04,0,0", {"pixel_size": 100}),
+        ("id,X,Y,Xc,Yc,Phi,Link,Valid\n1,9,9,1,2,0,0,0\n9,9,9,3,4,0,0,0", {}),
+        ("x,y,x_drift_corr,y_drift_corr\n9,9,1,2\n9,9,3,4", {}),
+        ("tid,itr,fnl,x,y\n1,3,False,7,7\n1,4,True,1,2\n2,3,True,3,4", {}),
+        ("tid,itr,vld,x,y\n1,3,1,7,7\n1,4,1,1,2\n2,4,1,3,4\n3,9,0,7,7", {}),
         ("Channel Name,X,Y\n647,1,2\nz rejected,7,7\n647,3,4", {}),
         ("Channel Name,Xwc,Ywc,Color\n647,1,2,5\nZ Rejected,7,7,5\n647,3,4,5", {"channel_column": "Color"}),
         ("Cas3,X,Y,Xc,Yc,Valid\n1,9,9,0.01,0.02,0\n9,7,7,7,7,1\n1,9,9,0.03,0.04,1", {"pixel_size": 100}),
@@ -35,7 +41,21 @@ def test_insight3_has_z_in_nm(files):
     assert files.points(path, pixel_size=160) == [[160, 320, -50], [480, 640, 50]]
 
 
-@pytest.mark.parametrize("column", ["fluo", "Dye", "Fluorophore name", "Label Set", "probe_id", "Cas3"])
+@pytest.mark.parametrize(
+    "column",
+    [
+        "fluo",
+        "Dye",
+        "Fluorophore name",
+        "Label Set",
+        "probe_id",
+        "Cas3",
+        "Channels",
+        "ChannelNum",
+        "wavelength",
+        "laser",
+    ],
+)
 def test_dyes_are_never_pooled_unasked(files, column):
     path = files.text(f"{column},x,y\n1,1,2\n2,7,7\n1,3,4\n")
     assert "Choose one with --channel" in files.problem(path)
@@ -86,3 +106,30 @@ def test_awkward_files(real_data, name, options, count, mean):
     (sample,) = dataset.samples
     assert (dataset.problems, len(sample.points)) == ([], count)
     assert sample.points.mean(axis=0) == pytest.approx(mean, abs=0.01)
+
+
+RAW = np.random.default_rng(0).uniform(0, 1000, (100, 2))
+CENTRES = RAW // 250 * 250 + 125
+
+
+@pytest.mark.parametrize("pattern", ["{}c", "{}_corrected"])
+def test_a_second_position_is_used_only_if_it_could_be_a_correction(pattern):
+    def read(second):
+        columns = dict(zip(("x", "y", *map(pattern.format, "xy")), np.c_[RAW, second].T, strict=True))
+        return from_table(columns)[0].points.tolist()
+
+    drifted = RAW + np.linspace(0, 80, 100)[:, None]
+    assert read(drifted) == drifted.tolist()
+    assert read(CENTRES) == read(RAW * 0) == read(RAW * np.nan) == RAW.tolist()
+    for other in (RAW * 130, RAW[::-1], np.r_[CENTRES[:40], RAW[40:]]):
+        with pytest.raises(InputError, match="--x and --y"):
+            read(other)
+
+
+@pytest.mark.parametrize("header", ["channel,xc,yc", "channel,xw,yw", "Cas9,a,b", "channel,a,xc,yc,phi,link"])
+def test_weak_signs_of_a_program_imply_no_unit(header):
+    assert from_table({name: [1.0] for name in ["x", "y", *header.split(",")]})[0].unit is None
+
+
+def test_a_wavelength_that_is_measured_for_each_molecule_is_no_channel():
+    assert len(from_table({"x": RAW[:, 0], "y": RAW[:, 1], "wavelength": 600 + RAW[:, 0] / 10})[0].points) == 100
