@@ -5,9 +5,8 @@ The readers of text and manifests are slow to import, and a folder of other file
 
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,68 +15,17 @@ import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
-from clusternet_ray.readers.columns import columns_for, dialect_of, has_coordinates, select
+from clusternet_ray.readers.columns import columns_for, dialect_of, has_coordinates, parse_header, select
+from clusternet_ray.readers.folders import meaningful_folders
 from clusternet_ray.readers.formats import READERS, format_of, is_for_plugin
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import describe_failure
 from clusternet_ray.samples import Source
 
-Place = tuple[str, ...]  # the folders between DATA and a file
-
-_TRAINING = "train|training|trainval|learn|learning"
-_OTHER_SPLITS = "val|valid|validation|validate|dev|test|testing|eval|evaluation|hold ?out|held ?out|reserved"
-_ENDING = "(?: ?(?:sets?|data|dataset|split|files|samples|cells))?"
-_TRAINING_FOLDER = re.compile(rf"(?:\d+ ?)?(?:{_TRAINING}){_ENDING}(?: ?\d+)?")
-_SPLIT_FOLDER = re.compile(rf"(?:\d+ ?)?(?:{_TRAINING}|{_OTHER_SPLITS}){_ENDING}|(?:cv ?)?(?:fold|split|cv) ?\d+")
-
 _MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _OUR_MARK = ".clusternet-"
 _MARKS_OF_DATA = {".clusternet-simulation", ".clusternet-written"}
 _OUTPUT_TABLE = re.compile(r"sample\W.*\bpredicted\b")
-POOLED_SPLITS = (
-    "Folders like train and test name no classes, and their files are pooled. "
-    "To hold files back for a final test, mark them 'reserved' in a manifest"
-)
-
-
-def meaningful_folders(places: Collection[Place]) -> tuple[dict[Place, Place], bool]:
-    """Each place without its split and wrapper folders, and whether there were split folders."""
-    below: dict[Place, set[str]] = defaultdict(set)
-    for place in places:
-        for depth, name in enumerate(place):
-            below[place[:depth]].add(name)
-    splits = {parent: _splits_in(parent, below) for parent in below}
-    kept = {place: [name for depth, name in enumerate(place) if name not in splits[place[:depth]]] for place in places}
-
-    # A folder that all files share, with further folders in it, tells none of them apart.
-    for depth in (0, 1):
-        while kept and all(len(names) > depth + 1 for names in kept.values()):
-            if len({names[depth] for names in kept.values()}) > 1:
-                break
-            for names in kept.values():
-                del names[depth]
-    folders = {}
-    for place, names in kept.items():
-        names[1:] = [name for name in names[1:] if not _is(_SPLIT_FOLDER, name)]
-        folders[place] = tuple(unicodedata.normalize("NFC", name) for name in names)
-    return folders, any(splits.values())
-
-
-def _splits_in(parent: Place, below: Mapping[Place, set[str]]) -> set[str]:
-    """The neighbours decide, since `test` beside `control` is a class."""
-    names = below[parent]
-    named = {name for name in names if _is(_SPLIT_FOLDER, name)}
-    training = {name for name in names if _is(_TRAINING_FOLDER, name)}
-    classes = {inner for name in training for inner in below.get((*parent, name), ())}
-    # Whatever its name, a folder with the training folder's classes in it is another split.
-    alike = {name for name in names if classes & below.get((*parent, name), set())}
-    splits = named | alike
-    return splits if len(splits) > 1 or splits == names else set()
-
-
-def _is(kind: re.Pattern[str], name: str) -> bool:
-    return bool(kind.fullmatch(re.sub(r"[\W_]+", " ", name).strip().casefold()))
-
 
 if TYPE_CHECKING:
     from clusternet_ray.readers.text import Header, Text
@@ -95,9 +43,9 @@ _BY_NAME = {
 # Samples have such names too, so these only call for a look at the content.
 _PROSE_NAME = re.compile(r"(readme|licen[cs]e|notes?)([-_ .].*)?|.*[-_]protocol\.txt", re.IGNORECASE)
 _DRIFT_NAME = re.compile(r"drift", re.IGNORECASE)
-_DRIFT_COLUMN = re.compile(r".*(drift|shift).*|\W*d[xy]\b.*", re.IGNORECASE)
-_DRIFT_COLUMNS = 4  # frame, x, y and z
+_SHIFT_COLUMN = re.compile(r"(drift|shift|d|delta)[xyz]|[xyz](drift|shift)")
 _LONGEST_DRIFT_STEP = 0.35  # of the whole path's extent; successive localizations jump across the sample
+_DRIFT_TABLE = "is a table of drift"
 _NO_TABLE = "holds no table of localizations"
 
 
@@ -122,7 +70,7 @@ def reason_by_content(path: Path, options: ReadOptions) -> str | None:
             header = text.find_header(lambda names: has_coordinates(names, options))
             if is_prose:
                 return None if _ends_as_table(text, header) else _NO_TABLE
-            return "is a table of drift" if _is_drift_table(text, header, options) else None
+            return _DRIFT_TABLE if _is_drift_table(text, header, options) else None
     except InputError:  # empty, or not text
         return _NO_TABLE if is_prose else None
     except Exception:  # reading the file will report it
@@ -142,26 +90,48 @@ def _ends_as_table(text: "Text", header: "Header | None") -> bool:
 
 
 def _is_drift_table(text: "Text", header: "Header | None", options: ReadOptions) -> bool:
-    """One row per frame, with nothing but a shift that changes gradually or passes through zero."""
+    """A path that changes gradually, and either has a row for every so many frames or passes through zero."""
     from clusternet_ray.readers.text import text_table
 
-    is_known = header is not None
-    header = header or text.likely_header()
+    if header is None:  # whatever the columns are called, localizations would jump about in two of them
+        if not _ends_as_table(text, None):
+            return True
+        header = text.likely_header()
+        named = [name for name in header.names if name]
+        columns = text_table(text, header).load(named, [])[0].values()
+        return _lists_shifts(header.names) or sum(not _is_gradual(values) for values in columns) < 2
     names, dialect = header.names, dialect_of(header.names)
-    if not has_coordinates(names, options):
-        is_unnamed = all(map(str.isdecimal, names)) and len(names) <= _DRIFT_COLUMNS
-        return is_unnamed or any(map(_DRIFT_COLUMN.fullmatch, names)) or text.first_numbers() is None
     axes = select(names, dialect, ReadOptions(x=options.x, y=options.y)).axes
     frame = columns_for("frame", names, dialect)
-    if len(names) > _DRIFT_COLUMNS or (is_known and len(names) > len(axes) + len(frame)):
+    if len(names) > len(axes + frame) and not _shift_columns(names):
         return False
     numbers, _ = text_table(text, header).load([*axes[:2], *frame], [])
     path = np.column_stack([numbers[axis] for axis in axes[:2]])
-    if len(path) < 2 or (frame and not (np.diff(numbers[frame[0]]) > 0).all()):
+    if len(path) < 2:
         return False
-    is_gradual = np.hypot(*np.diff(path, axis=0).T).max() <= _LONGEST_DRIFT_STEP * np.hypot(*np.ptp(path, axis=0))
-    passes_zero = ((path.min(axis=0) <= 0) & (path.max(axis=0) >= 0)).all()
-    return bool(is_gradual or (frame and passes_zero))
+    is_gradual = all(map(_is_gradual, path.T))
+    if frame:
+        steps = np.diff(numbers[frame[0]])
+        is_regular = steps.min() > 0 and np.mean(steps == np.median(steps)) >= 0.8
+        if is_regular and (is_gradual or not path[0].any()):
+            return True
+    longest = np.hypot(*np.diff(path, axis=0).T).max() / (np.hypot(*np.ptp(path, axis=0)) or 1)
+    passes_zero = (np.abs(path).min(axis=0) <= 0.1 * np.ptp(path, axis=0)).all()
+    return bool(is_gradual and passes_zero and longest <= _LONGEST_DRIFT_STEP)
+
+
+def _is_gradual(values: np.ndarray) -> bool:
+    """Independent values step by 1.4 times their spread."""
+    values = values[np.isfinite(values)]
+    return len(values) < 2 or bool(np.mean(np.diff(values) ** 2) <= values.var())
+
+
+def _lists_shifts(names: tuple[str, ...]) -> bool:
+    return _shift_columns(names) >= max(2, len(names) - 1)  # besides the frame or time
+
+
+def _shift_columns(names: tuple[str, ...]) -> int:
+    return sum(bool(_SHIFT_COLUMN.fullmatch(parse_header(name)[0])) for name in names)
 
 
 class _Glance(NamedTuple):
@@ -170,6 +140,7 @@ class _Glance(NamedTuple):
     label: str | None = None
     is_manifest: bool = False
     is_output: bool = False
+    lists_shifts: bool = False
 
 
 def find_sources(data: Path, options: ReadOptions) -> tuple[list[Source], list[str], list[str], list[tuple[str, str]]]:
@@ -203,6 +174,8 @@ def _glance(path: Path) -> _Glance:
                 is_output = bool(_OUTPUT_TABLE.match(text.head[0]))
                 if is_output and text.find_header(lambda names: has_coordinates(names, ReadOptions())):
                     return _Glance()
+                if _lists_shifts(text.likely_header().names):
+                    return _Glance(lists_shifts=True)
                 return _Glance(is_manifest=not is_output and bool(manifest_header(text)), is_output=is_output)
         return _Glance(READERS[family].label(path))
     return _Glance()
@@ -240,6 +213,8 @@ def _from_folder(
         glance = _glance(path)
         if glance.is_output:
             reasons[path] = "is a table of clusternet's results"
+        elif glance.lists_shifts and not options.x:
+            reasons[path] = _DRIFT_TABLE
         elif glance.is_manifest:
             reasons[path] = "is a manifest that is not in use"
             other_manifests.append(path)
@@ -262,16 +237,15 @@ def _from_folder(
     if not glances and not problems:
         problems.append(f"{folder} holds no localization files. docs/data.md lists the formats.")
     places = {path: path.parts[len(folder.parts) : -1] for path in glances}
-    folders, has_splits = meaningful_folders(set(places.values()))
+    folders, notes, doubt = meaningful_folders(set(places.values()))
     files = []
     for path, glance in glances.items():
         subfolders = folders[places[path]]
-        files.append((path, subfolders[0] if subfolders else None, glance.label))
+        files.append((path, subfolders[0] if subfolders and not doubt else None, glance.label))
     labels, conflicts = _labels(files)
     for path, label in zip(glances, labels, strict=True):
         others = [name for name in folders[places[path]] if name != label]
-        sources.append(Source(path, "", label, folder=others[0] if others else None))
-    notes = [POOLED_SPLITS] if has_splits else []
+        sources.append(Source(path, "", label, folder=others[0] if others else None, doubt=None if label else doubt))
     return _named(sources), problems + conflicts, notes, passed_over
 
 

@@ -162,14 +162,83 @@ def test_split_and_wrapper_folders_name_neither_classes_nor_groups(files, patter
     assert {source.name: (source.label, source.folder) for source in find_sources(files.folder)[0]} == expected
 
 
-@pytest.mark.parametrize(
-    ("folders", "expected"),
-    [(["train/a", "test/b"], ["a", "b"]), (["control", "test"], ["control", "test"]), (["train", "test"], [None] * 2)],
-)
-def test_its_neighbours_tell_whether_a_folder_is_a_class(files, folders, expected):
-    for number, folder in enumerate(folders):
+def folder_cohort(files, folders):
+    for number, folder in enumerate(folders.split()):
         files.text(name=f"{folder}/{number}.csv")
-    assert list(labels(files.folder).values()) == expected
+    return Cohort.find(files.folder)
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "groups"),
+    [
+        ("train/a test/b", "a b", ""),
+        ("train test", "", ""),
+        ("control test", "control test", ""),
+        ("control/x control/y test/x test/y", "control control test test", "x y x y"),
+        ("learning naive", "learning naive", ""),
+        ("learning/ca1 naive/ca1", "learning naive", "ca1 ca1"),
+        ("training/m1 training/m2 sedentary/m1", "training training sedentary", "m1 m2 m1"),
+        ("training/mouse1 running/mouse1", "training running", "mouse1 mouse1"),
+        ("a/CV01 a/CV02 b/CV03", "a a b", "CV01 CV02 CV03"),
+        ("a/Val a/Ann b/Dev b/Bo", "a a b b", "Val Ann Dev Bo"),
+        ("a/p1 a/p2", "a a", "p1 p2"),
+        ("a/train/p1 a/test/p2", "a a", "p1 p2"),
+        ("a/p1/left b/p1/right", "a b", "p1 p1"),
+        ("a/smap/p1 b/smap/p2", "a b", "p1 p2"),
+        ("study/train/a study/test/b", "a b", ""),
+        ("discovery/a discovery/b validation/a validation/b", "a b a b", ""),
+        ("cv/a cv/b test/a test/b", "a b a b", ""),
+        ("train/a train/b later/a", "a b a", ""),
+    ],
+)
+def test_its_neighbours_tell_whether_a_folder_is_a_class(files, folders, classes, groups):
+    cohort = folder_cohort(files, folders)
+    assert [source.label for source in cohort.sources if source.label] == classes.split()
+    assert [source.folder for source in cohort.sources if source.folder] == groups.split()
+    assert not cohort.doubts
+
+
+@pytest.mark.parametrize(
+    "folders",
+    ["training/a training/b rowing/a", "main/a test/a", "train other", "cv1/a cv2/a", "learning/p1 testing/p2"],
+)
+def test_folders_that_could_be_classes_or_splits_stop_training_only(files, folders):
+    cohort = folder_cohort(files, folders)
+    assert ({source.label for source in cohort.sources}, cohort.problems) == ({None}, [])
+    assert "could be classes or splits" in cohort.doubts[0]
+
+
+def test_the_folders_that_were_taken_as_splits_are_named(files):
+    assert "'cv', 'test' are taken as splits" in folder_cohort(files, "cv/a cv/b test/a").notes[0]
+
+
+RANDOM = np.random.default_rng(0)
+CLOUD, WALK = RANDOM.normal(0, 50, (200, 2)), RANDOM.normal(0.3, 1, (200, 2)).cumsum(axis=0)
+FRAMES = np.arange(200)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "columns", "is_drift"),
+    [
+        ("a_drift.csv", "frame,x,y", [FRAMES, CLOUD], False),
+        ("a_drift.csv", "frame,x,y", [np.sort(RANDOM.choice(9000, 200, replace=False)), CLOUD], False),
+        ("a_drift.csv", "x,y", [CLOUD[CLOUD[:, 0].argsort()] * [1, 0.1]], False),
+        ("a_drift.csv", "x,y", [WALK + 5000], False),
+        ("a_drift.csv", "x,y,dx,dy", [CLOUD, WALK], False),
+        ("a_drift.csv", "east,north", [CLOUD], False),
+        ("a_drift.csv", "", [CLOUD], False),
+        ("a_drift.csv", "frame,x,y,dx,dy", [FRAMES, WALK, CLOUD], True),
+        ("a_drift.csv", "time,x,y,dx,dy", [FRAMES, WALK, CLOUD], True),
+        ("a_drift.csv", "frame,x,y", [FRAMES, WALK + 5000], True),
+        ("a_drift.csv", "frame,x,y", [FRAMES, CLOUD - CLOUD[0]], True),
+        ("a_drift.csv", "frame,dx,dy", [FRAMES, CLOUD], True),
+        ("a_drift.csv", "X0,Y0,X1,Y1", [FRAMES, WALK, FRAMES], True),
+        ("correction.csv", "frame,dx [nm],dy [nm]", [FRAMES, WALK], True),
+    ],
+)
+def test_only_a_path_of_shifts_is_a_drift_table(files, name, header, columns, is_drift):
+    np.savetxt(files.path(name), np.column_stack(columns), "%.2f", ",", header=header, comments="")
+    assert bool(Cohort.find(files.folder).passed_over) == is_drift
 
 
 def test_content_decides_about_side_files_and_inspect_lists_them(files):
