@@ -4,8 +4,8 @@ import logging
 import math
 import os
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
@@ -15,11 +15,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from clusternet_ray.errors import InputError, raise_problems
-from clusternet_ray.messages import Progress
+from clusternet_ray.messages import Progress, listed
 from clusternet_ray.readers.discovery import find_sources
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.reading import DEFAULTS, idle_option_problems, read_source, require_samples
-from clusternet_ray.samples import Layout, Row, Sample, Source, common_layout, with_samples
+from clusternet_ray.samples import Layout, Row, Sample, Source, common_layout, group_slips, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.workers import BATCH_BYTES, in_batches, in_workers
 
@@ -142,8 +142,18 @@ class Cohort:
     @property
     def doubts(self) -> list[str]:
         """Why its groups cannot be trusted for training."""
-        doubts = dict.fromkeys(self._doubt(source) for source in self.sources)
-        return [doubt for doubt in doubts if doubt and doubt not in self.problems]
+        doubts = list(filter(None, dict.fromkeys(map(self._doubt, self.sources))))
+        if not doubts and not self.options.independent and any(source.group for source in self.sources):
+            # The pieces of a class's only file rightly have no group.
+            doubts = group_slips([row for row in self.usable if row.group is not None or not row.cut_from])
+        return [doubt for doubt in doubts if doubt not in self.problems]
+
+    @property
+    def notes_on_files(self) -> list[str]:
+        """One line on the files that were passed over, if any were."""
+        # Those that could be taken for samples come first.
+        names = [name for name, why in sorted(self.passed_over, key=lambda file: "table" not in file[1])]
+        return [f"Passed over {listed(names, 3)}; `clusternet inspect` says why"] if names else []
 
     @property
     def skipped(self) -> list[tuple[str, str]]:
@@ -186,8 +196,7 @@ class Cohort:
         self.rows, self.is_read = rows, True
         self.notes += [note for row in rows for note in row.notes]
         self.problems += [row.missing for row in rows if row.unreadable]
-        counts = Counter(row.source for row in self.usable)
-        groups = settle_groups(self.sources, [counts[place] for place in range(len(self.sources))], self.options)
+        groups = settle_groups(self.sources, {row.source: row.cut_from for row in self.usable}, self.options)
         for row in rows:
             row.label, row.group = self.sources[row.source].label, groups[row.source]
 
@@ -196,10 +205,11 @@ class Cohort:
 
     def _as_in_table(self, sample: Sample, row: Row) -> Sample:
         doubt = self._doubt(self.sources[row.source])
-        known = (sample.label, sample.group, sample.simulated, sample.doubt)
-        if known == (row.label, row.group, row.simulated, doubt) and not sample.history.cut_from:
+        cut_from = None if self.options.independent else sample.history.cut_from
+        known = (sample.label, sample.group, sample.simulated, sample.doubt, sample.history.cut_from)
+        if known == (row.label, row.group, row.simulated, doubt, cut_from):
             return sample
-        history = replace(sample.history, cut_from=None, doubt=doubt, doubted_group=row.group)
+        history = replace(sample.history, cut_from=cut_from, doubt=doubt, doubted_group=row.group)
         return replace(sample, label=row.label, group=row.group, simulated=row.simulated, history=history)
 
 
@@ -220,26 +230,24 @@ def _run(
     return rows, result
 
 
-def settle_groups(sources: Sequence[Source], sample_counts: Sequence[int], options: ReadOptions) -> list[str | None]:
-    """The group of each source's samples, given how many samples each gave.
+def settle_groups(
+    sources: Sequence[Source], cut_from: Mapping[int, tuple[str, int] | None], options: ReadOptions
+) -> list[str | None]:
+    """The group of each source's samples, given `History.cut_from` for the place of each source that has samples.
 
     Samples from one patient's subfolder share a group. So do those from one file, except in a class's only file:
     that class could not be split into folds.
     """
     if options.independent:
         return [source.group for source in sources]
-    cut_from = [source.sample.history.cut_from if source.sample else None for source in sources]
-    origins = [whole or source.name for whole, source in zip(cut_from, sources, strict=True)]
+    origins = [cut_from.get(place) or (source.name, 0) for place, source in enumerate(sources)]
     files = defaultdict(set)
-    for source, origin, count in zip(sources, origins, sample_counts, strict=True):
-        if count:
-            files[source.label].add(origin)
-    # A Sample may have been cut before, and then has its group already.
-    is_asked = bool(options.split_by or options.tile) and not all(source.sample for source in sources)
-    is_cut = is_asked or any(cut_from) or max(sample_counts, default=0) > 1
+    for place in cut_from:
+        files[sources[place].label].add(origins[place])
+    is_cut = any(cut_from.values())
 
     groups: list[str | None] = []
-    for source, origin in zip(sources, origins, strict=True):
+    for source, (origin, _) in zip(sources, origins, strict=True):
         if source.group is not None:
             groups.append(source.group)
         elif source.folder:

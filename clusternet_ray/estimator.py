@@ -16,7 +16,7 @@ from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import familiar_ranges, measure, unfamiliar_notes
 from clusternet_ray.graphs import build_graphs
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.samples import samples_of
+from clusternet_ray.samples import group_slips, samples_of
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.training.checks import FEWEST_FOLDS, find_copies, training_problems
 from clusternet_ray.training.fit import Task, fit_folds, torch_threads
@@ -57,6 +57,7 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
             problems += [f"{doubt} {_OVERRULE}" for doubt in cohort.doubts]
         else:
             samples = [replace(sample, group=group) for sample, group in zip(samples, groups, strict=True)]
+            problems += group_slips(samples)
         problems += [f"{s.name} is reserved, and fit trains on all that it gets." for s in samples if s.reserved]
         copies = find_copies(samples)
         blocks = number_blocks([sample.group for sample in samples], copies)

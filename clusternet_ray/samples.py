@@ -1,5 +1,7 @@
 """One localization cloud, where it comes from, its row in a cohort, and the layout that samples must share."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +20,7 @@ T = TypeVar("T")
 
 LANDMARKS = 16
 _UNITS = {"nm": "nm", "px": "pixels of unknown size", None: "no stated unit"}
+_MISSING = ("None", "nan", "<NA>", "NaT", "")  # what the empty cells of data frames become as text
 _MIXERS = np.array([1, 2**32, 0x9E3779B97F4A7C15], np.uint64)  # one number per localization
 
 
@@ -40,7 +43,7 @@ class History:
 
     options: Mapping[str, Any] = field(default_factory=dict)  # the reading options that are not at their default
     localizations: int = 0  # how many it had when it was checked for repeated rows
-    cut_from: str | None = None  # the table in memory that it is a piece of
+    cut_from: tuple[str, int] | None = None  # the name and the size of the file or table that it is a piece of
     doubt: str | None = None  # why `doubted_group` cannot be trusted for training
     doubted_group: str | None = None
 
@@ -70,8 +73,8 @@ class Sample:
         object.__setattr__(self, "points", points)
         for name in ("label", "group"):  # numbers from a data frame are names too
             value = getattr(self, name)
-            if value is not None:
-                object.__setattr__(self, name, str(value))
+            is_missing = not isinstance(value, str) and str(value) in _MISSING
+            object.__setattr__(self, name, None if is_missing else str(value))
 
     @property
     def layout(self) -> Layout:
@@ -152,6 +155,7 @@ class Row:
     simulated: bool = False
     localizations: int = 0
     steps: Mapping[str, Any] = field(default_factory=dict)  # see `History.options`
+    cut_from: tuple[str, int] | None = None
     sample: Sample | None = None  # for as long as its localizations are in memory
 
     # These take a pass over the localizations, so they are filled in only where they are needed.
@@ -173,6 +177,7 @@ class Row:
             simulated=sample.simulated,
             localizations=len(sample.points),
             steps=sample.history.options,
+            cut_from=sample.history.cut_from,
             sample=sample,
         )
 
@@ -188,6 +193,29 @@ def with_samples(rows: Iterable[Row]) -> list[tuple[Row, Sample]]:
 
 def samples_of(rows: Iterable[Row]) -> list[Sample]:
     return [sample for _, sample in with_samples(rows)]
+
+
+def look_alikes(names: Iterable[str | None], pads_numbers: bool) -> list[list[str]]:
+    """Names that differ only in case, spacing, accents or, if `pads_numbers`, the zeros in P01 and 1.0."""
+    spellings = defaultdict(list)
+    for name in filter(None, dict.fromkeys(names)):
+        bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold().strip().rstrip(".")
+        if pads_numbers:
+            bare = re.sub(r"(?<=[^\d.])0+(?=\d)|(?<=\d)\.0+$", "", bare)
+        spellings[" ".join(bare.split())].append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def group_slips(samples: Sequence[Sample] | Sequence[Row]) -> list[str]:
+    """Mistakes in the names of groups that would divide a patient."""
+    slips = [
+        f"The groups {listed(spellings)} look like one name. Spell them alike, or give them distinct names."
+        for spellings in look_alikes((sample.group for sample in samples), pads_numbers=True)
+    ]
+    ungrouped = [sample.name for sample in samples if str(sample.group).strip() in _MISSING]
+    if 0 < len(ungrouped) < len(samples):
+        slips.append(f"There is no group for {listed(ungrouped, 3)}. Give every sample a group, or none.")
+    return slips
 
 
 def common_layout(rows: Sequence[Row]) -> tuple[Layout, list[str]]:
@@ -238,6 +266,8 @@ def conform(sample: Sample, layout: Layout) -> Sample:
             f"{sample.name} has {_channels(sample.channel_names)}, "
             f"and the model takes {_channels(layout.channels)}. Give {advice}."
         )
+    if len(sample.points) > 2 and (sample.points == sample.points[0]).all():  # fewer make no cluster anyway
+        raise InputError(f"{sample.name} has all its localizations at one position. Check its x and y columns.")
     if sample.channels is None or sample.channel_names == layout.channels:
         return sample
     places = np.array([layout.channels.index(name) for name in sample.channel_names], dtype=sample.channels.dtype)

@@ -22,19 +22,25 @@ from clusternet_ray.readers.text import (
     strictly_quoted,
     without_trailing_blanks,
 )
-from clusternet_ray.samples import Source
+from clusternet_ray.samples import Source, look_alikes
 from clusternet_ray.storage import inert, local_path
 
 _INDIVIDUALS = ("patient", "participant", "subject", "donor", "case", "animal", "mouse")
 # Largest first, since a patient's slides must stay together too.
 GROUP_UNITS = ("group", *_INDIVIDUALS, "biopsy", "specimen", "slide", "coverslip", "field", "fov")
 _FEWEST_GROUPS = 3  # per class; fewer could not be split into folds anyway
-_INDIVIDUAL = re.compile(rf"{'|'.join(_INDIVIDUALS)}|mice|rat|individual|person|volunteer|pat|pt|pid|subj|mrn")
+_INDIVIDUAL = re.compile(
+    rf"(?:{'|'.join(_INDIVIDUALS)}|individual|person|volunteer)\w*|(?:mice|rat|pat|pt|subj|mrn)(?:id|no|nr)?|pid"
+)
+_IDENTIFIER = re.compile("id|identifier|no|nr|num|number|name|code|key")
 _CODE = re.compile(r"(?P<prefix>[^\W\d_]+)[ _#-]*\d[\w-]*")  # like P07 or AB-1234
-# Words for what many unrelated samples share.
+# Words for what many unrelated samples share. A trait is no patient even in a header like "patient age".
+_TRAITS = (
+    "age|sex|gender|weight|stage|grade|status|type|site|cohort|score|dose|treatment|drug|condition"
+    "|day|date|week|time|timepoint"
+)
 _NOT_AN_INDIVIDUAL = re.compile(
-    "age|sex|gender|weight|stage|grade|status|type|site|cohort|score|dose|treatment|drug|condition|well|plate|passage"
-    "|position|pos|cell|roi|region|tile|image|img|day|date|week|time|timepoint|t|batch|run|rep|replicate|round|channel"
+    f"{_TRAITS}|well|plate|passage|position|pos|cell|roi|region|tile|image|img|t|batch|run|rep|replicate|round|channel"
     "|ch|dye|marker|protein|antibody|laser|microscope|scope|operator|version|v|fold|lot|buffer|alexa|af|cy|cf|atto|cd"
 )
 
@@ -50,40 +56,48 @@ def grouping_doubt(names: Sequence[str], rows: Sequence[Sequence[str]], places: 
         return [row[place] if place is not None and place < len(row) else "" for row in rows]
 
     labels = column(places.get("label"))
+    used = names[places["group"]] if "group" in places else ""
+    groups = column(places["group"]) if used else [str(number) for number in range(len(rows))]
     for place in sorted(set(range(len(names))) - set(places.values())):
         name, values = names[place], column(place)
-        if "group" not in places:
-            if _looks_like_patients(values, labels) or _is_named_like_patients(name, values):
-                return (
-                    f"The manifest's column {name!r} looks like patients or slides, but is not used. "
-                    "Name it 'group', or pass --independent if the samples really are."
-                )
-        elif parse_header(name)[0] in spellings_of(_INDIVIDUALS) and len(set(values)) > max(len(set(labels)), 2):
-            # With fewer values it is something like case or control.
-            used, groups = names[places["group"]], column(places["group"])
-            if not _decides(values, groups):
-                return (
-                    f"The manifest's column {used!r} gives the groups, which would divide a {name!r} between training "
-                    f"and testing. Rename {used!r}, or pass --independent if that is meant."
-                )
+        if _decides(values, groups) or not _could_be_patients(name, values, labels, used, groups):
+            continue
+        if not used:
+            return (
+                f"The manifest's column {name!r} looks like patients or slides, but is not used. "
+                "Name it 'group', or pass --independent if the samples really are."
+            )
+        return (
+            f"The manifest's column {used!r} gives the groups, which would divide a {name!r} between training and "
+            f"testing. Name only the column {name!r} 'group', or pass --independent if that is meant."
+        )
     return None
 
 
-def _looks_like_patients(values: Sequence[str], labels: Sequence[str]) -> bool:
-    """Several values in each class, each shared by samples of that class alone."""
-    return _is_shared(values, _FEWEST_GROUPS * len(set(labels))) and _decides(values, labels)
-
-
-def _is_named_like_patients(name: str, values: Sequence[str]) -> bool:
-    """A patient can have samples of several classes. Then only the header or the look of the values tells."""
+def _could_be_patients(
+    name: str, values: Sequence[str], labels: Sequence[str], used: str, groups: Sequence[str]
+) -> bool:
+    """By its header or its values. The more the group column `used` says about patients, the more this takes."""
     words = re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    unit = parse_header(used)[0]
+    is_settled = unit in spellings_of(("group", *_INDIVIDUALS))
+    if any(map(_INDIVIDUAL.fullmatch, words)) and not any(re.fullmatch(_TRAITS, word) for word in words):
+        says_more = not all(_INDIVIDUAL.fullmatch(word) or _IDENTIFIER.fullmatch(word) for word in words)
+        # Beside a column of patients, "patient outcome" is no second one, and neither is "case" or "control".
+        is_other = (says_more and unit in spellings_of(_INDIVIDUALS)) or (is_settled and _decides(labels, values))
+        return not is_other and len(set(filter(None, values))) >= _FEWEST_GROUPS
+    if is_settled:
+        return False
+
     codes = [_CODE.fullmatch(value.casefold()) for value in set(values) if value]
     prefixes = {code["prefix"] for code in codes if code} if all(codes) else set()
+    # Several values in each class, each shared by samples of that class alone.
+    is_nested = _is_shared(values, _FEWEST_GROUPS * len(set(labels))) and _decides(values, labels)
     if any(map(_NOT_AN_INDIVIDUAL.fullmatch, words)) or (prefixes and all(map(_NOT_AN_INDIVIDUAL.fullmatch, prefixes))):
-        return False
-    if prefixes == {"p"} or any(map(_INDIVIDUAL.fullmatch, [*words, *prefixes])):
+        return is_nested and not used
+    if prefixes == {"p"} or any(map(_INDIVIDUAL.fullmatch, prefixes)):
         return _is_shared(values, _FEWEST_GROUPS)
-    return bool(prefixes) and _is_shared(values, 2 * _FEWEST_GROUPS)
+    return _decides(groups, values) and (is_nested or (bool(prefixes) and _is_shared(values, 2 * _FEWEST_GROUPS)))
 
 
 def _is_shared(values: Sequence[str], fewest: int) -> bool:
@@ -162,7 +176,7 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
         slips[None] = f"{path} gives no group on line {ungrouped[0]}{more}. Give every file a group, or none."
         problems.append(slips[None])
     for column in ("label", "group"):
-        for spellings in _look_alikes([getattr(source, column) for source in sources], column == "group"):
+        for spellings in look_alikes([getattr(source, column) for source in sources], column == "group"):
             problems.append(
                 f"{path} has the {column}s {listed(spellings)}, which look like one name. "
                 "Spell them alike, or give them distinct names."
@@ -213,17 +227,6 @@ def _as_typed(cell: str) -> str:
     if inert(cell[1:]) == cell:
         cell = cell[1:]
     return unicodedata.normalize("NFC", cell)
-
-
-def _look_alikes(names: Sequence[str | None], pads_numbers: bool) -> list[list[str]]:
-    """Names that differ only in case, spacing, accents or, if `pads_numbers`, the zeros in P01."""
-    spellings = defaultdict(list)
-    for name in filter(None, dict.fromkeys(names)):
-        bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold().rstrip(".")
-        if pads_numbers:
-            bare = re.sub(r"(?<=[^\d.])0+(?=\d)", "", bare)
-        spellings[" ".join(bare.split())].append(name)
-    return [alike for alike in spellings.values() if len(alike) > 1]
 
 
 class _Locator:

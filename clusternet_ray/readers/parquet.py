@@ -34,6 +34,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
 
         written = json.loads(metadata.get(b"clusternet", b"{}"))
         channel_names = tuple(written.get("channel_names", ()))
+        cut_from = tuple(written.get("cut_from") or ()) or None
 
         def load(numbers: Sequence[str], names: Sequence[str]) -> Columns:
             wanted = sorted({headers.index(header) for header in (*numbers, *names)})
@@ -50,7 +51,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
             dialect,
             channel_labels=_channel_labels(metadata.get(b"channel_label", b"None")),
             simulated=metadata.get(b"simulated", b"").lower() == b"true",
-            history=History(written["options"], written["localizations"]) if written else None,
+            history=History(written["options"], written["localizations"], cut_from) if written else None,
             channel_names=channel_names,
             file_scale=tuple(written.get("file_scale", (1.0, 1.0, 1.0))),
         )

@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.readers.columns import select
 from clusternet_ray.readers.formats import open_table
-from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
+from clusternet_ray.readers.options import ALL_CHANNELS, Filter, ReadOptions
 from clusternet_ray.readers.repeats import may_repeat
 from clusternet_ray.readers.steps import Units, cut, read_cloud
 from clusternet_ray.readers.table import Table, category_name, describe_failure
@@ -29,6 +31,8 @@ def read_source(source: Source, options: ReadOptions = DEFAULTS) -> list[Row]:
     Groups are the manifest's until the cohort settles them.
     """
     try:
+        if source.sample:
+            source = source._replace(content=with_true_history(source.sample))
         if source.sample and _is_ready(source.sample, options):
             return [Row.of(source.sample, "in memory")]
         with _opened(source, options) as (table, remaining):
@@ -89,6 +93,26 @@ def require_samples(rows: Sequence[Row]) -> list[Sample]:
     return samples
 
 
+def with_true_history(sample: Sample) -> Sample:
+    """Without the steps that its points contradict, as they can after `replace(sample, points=...)`."""
+    steps = dict(sample.history.options)
+    axes = dict(zip("xyz", sample.points.T, strict=False))
+
+    def holds(rule: Filter) -> bool:
+        values = axes.get(rule.column.lower())
+        return values is None or rule.low <= values.min() <= values.max() <= rule.high
+
+    if "filters" in steps:
+        steps["filters"] = [text for text in steps["filters"] if holds(Filter.parse(text))]
+    if "z" in axes:
+        steps.pop("flatten", None)
+    if "tile" in steps and max(np.ptp(axes["x"]), np.ptp(axes["y"])) > steps["tile"]:
+        del steps["tile"]
+    if steps == sample.history.options:
+        return sample
+    return replace(sample, history=replace(sample.history, options=steps))
+
+
 def _is_ready(sample: Sample, options: ReadOptions) -> bool:
     """Whether reading would leave it as it is, so that it need not be copied."""
     is_checked = sample.history.localizations == len(sample.points) or not may_repeat(list(sample.points.T))
@@ -140,10 +164,8 @@ def _read_table(table: Table, source: Source, options: ReadOptions) -> list[Row]
     before = table.history or History()
     steps = options.after(before.options)
     pieces = cut(cloud, options.tile) or [("", slice(None))]
-    # Files get their groups as their cohort is read. Pieces of a table in memory may join a cohort later.
-    cut_from = before.cut_from
-    if not cut_from and pieces[0][0] and not source.is_file:
-        cut_from = source.name
+    # Pieces may join another cohort later, which then needs to know which of them belong together.
+    cut_from = before.cut_from or ((source.name, len(cloud.points)) if pieces[0][0] else None)
     rows, skipped = [], []
     for suffix, members in pieces:
         name, points = source.name + suffix, cloud.points[members]

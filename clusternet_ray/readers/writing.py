@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.samples import Sample
+from clusternet_ray.readers.reading import with_true_history
+from clusternet_ray.samples import Sample, look_alikes
 from clusternet_ray.storage import claim_folder, local_path, replacing, write_table
 
 MANIFEST = "manifest.csv"
@@ -63,8 +64,9 @@ def _metadata(sample: Sample) -> dict[str, str]:
     settled = {
         "channel_names": sample.channel_names,
         "file_scale": [float(factor) for factor in sample.file_scale],
-        "options": dict(sample.history.options),
+        "options": dict(with_true_history(sample).history.options),
         "localizations": sample.history.localizations,
+        "cut_from": sample.history.cut_from,
     }
     return {"simulated": "true" if sample.simulated else "false", "clusternet": json.dumps(settled)}
 
@@ -94,18 +96,12 @@ def _write_manifest(path: Path, rows: list[dict[str, Any]]) -> None:
         [row["as_written"] for row in rows] == [{"name": stem} for stem in sorted(stems)]
         and stems == sorted(stems)
         and len({row["group"] is None for row in rows}) < 2
-        and not any(_could_be_slips({row[column] for row in rows}) for column in ("label", "group"))
+        and not any(look_alikes([row[column] for row in rows], True) for column in ("label", "group"))
     )
     if not is_plain:
         header.append("as_written")
         rows = [row | {"as_written": json.dumps(row["as_written"])} for row in rows]
     write_table(path, header, ([row[column] for column in header] for row in rows))
-
-
-def _could_be_slips(names: set[str | None]) -> bool:
-    """Whether a typed manifest with these names could be refused, as `P1` beside `p01` is."""
-    bare = [re.sub(r"[\W_]|(?<!\d)0+", "", unicodedata.normalize("NFKD", name).casefold()) for name in names if name]
-    return len(set(bare)) < len(bare)
 
 
 def _remove_earlier(out: Path) -> None:

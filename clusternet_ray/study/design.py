@@ -102,7 +102,7 @@ def _has_folder_groups(cohort: Cohort) -> bool:
 
 def _notes(cohort: Cohort, copies: list[list[int]]) -> list[str]:
     """Those on the whole data, then those on each source, then those on copies."""
-    notes = scale_notes(cohort.usable)
+    notes = scale_notes(cohort.usable) + cohort.notes_on_files
     if _has_folder_groups(cohort):
         notes.append(FOLDER_GROUPS)
     on_sources = {note for row in cohort.rows for note in row.notes}

@@ -62,10 +62,9 @@ def test_bad_samples_get_notes_and_the_others_go_on(blobs, classifier, tmp_path)
     table = {row["sample"]: row for row in rows(tmp_path / "explanations.csv")}
     assert list(table) == [sample.name for sample in samples]
     assert list(table["good"])[:5] == ["sample", "predicted", "clusters", "fidelity_plus", "fidelity_minus"]
-    for name, reason in {"noise": "no cluster", "pixels": "pixels of unknown"}.items():
+    for name, reason in {"noise": "no cluster", "pixels": "pixels of unknown", "identical": "one position"}.items():
         assert reason in table[name]["note"] and table[name]["predicted"] == table[name]["fidelity_plus"] == ""
-    for name in ("single", "identical"):
-        assert table[name]["clusters"] == "0" and "whole graph" in table[name]["note"]
+    assert table["single"]["clusters"] == "0" and "whole graph" in table["single"]["note"]
     assert table["good"]["method"] == "exact" and np.isfinite(float(table["good"]["fidelity_minus"]))
     assert all((tmp_path / row["picture"]).is_file() for row in table.values())
 

@@ -16,10 +16,11 @@ from clusternet_ray.samples import Layout, Sample, Source, conform, samples_of
 
 def test_samples_from_one_file_share_a_group_unless_it_is_its_class_only_file():
     sources = [Source(Path(name), name, label) for name, label in (("a", "x"), ("b", "x"), ("c", "y"))]
-    assert settle_groups(sources, [3, 1, 3], ReadOptions(tile=5)) == ["a", "b", None]
-    assert settle_groups(sources, [3, 1, 3], ReadOptions(tile=5, independent=True)) == [None] * 3
-    assert settle_groups(sources, [1, 1, 1], ReadOptions()) == [None] * 3
-    assert settle_groups([Source(Path("a"), "a", "x", "p1")], [3], ReadOptions(independent=True)) == ["p1"]
+    cut_from = {0: ("a", 9), 1: None, 2: ("c", 9)}
+    assert settle_groups(sources, cut_from, ReadOptions()) == ["a", "b", None]
+    assert settle_groups(sources, cut_from, ReadOptions(independent=True)) == [None] * 3
+    assert settle_groups(sources, dict.fromkeys(range(3)), ReadOptions()) == [None] * 3
+    assert settle_groups([Source(Path("a"), "a", "x", "p1")], {0: ("a", 9)}, ReadOptions(independent=True)) == ["p1"]
 
 
 def test_mixed_datasets_are_refused_with_the_option_that_settles_it(files):

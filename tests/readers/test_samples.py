@@ -143,3 +143,81 @@ def test_reading_back_gives_what_was_written(scratch, written):
     read = [replace(sample, history=written[0].history) for sample in dataset.samples]
     assert list(map(described, read)) == list(map(described, written))
     assert (scratch.folder / "written").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "stops"),
+    [
+        ("slide,MRN", lambda n: f"{n // 2},{n // 6}", True),
+        ("slide,individual", lambda n: f"{n // 2},{n // 6}", True),
+        ("fov,patient_identifier", lambda n: f"{n},{n // 6}", True),
+        ("fov,PATIENTKEY", lambda n: f"{n},T{n // 6}", True),
+        ("group,patient cell line", lambda n: f"{n},{n // 6}", True),
+        ("slide,origin", lambda n: f"{n},{n % 8}", True),
+        ("slide,origin", lambda n: f"{n % 3},P{n // 6}", True),
+        ("note,patient cell line", lambda n: f",{n // 6}", True),
+        ("note,MRN", lambda n: f",{min(n, 21)}", True),
+        ("slide,MRN", lambda n: f"{n // 6},{n // 3}", False),
+        ("slide,day", lambda n: f"{n},{n % 8}", False),
+        ("slide,spot", lambda n: f"{n // 6},F{n % 6}", False),
+        ("patient,patient outcome", lambda n: f"{n // 2},{n // 6}", False),
+    ],
+)
+def test_a_patient_column_is_not_lost_behind_a_finer_one(files, header, cells, stops):
+    assert bool(read_dataset(write_cells(files, f"label,{header}", lambda n: f"{n % 2},{cells(n)}")).doubts) == stops
+
+
+@pytest.mark.parametrize("pair", [("P1", "p1 "), (1, 1.0), ("P1", np.nan), ("P1", None), ("P1", "nan"), ("P1", "")])
+def test_slips_in_the_groups_of_samples_stop_training_even_once_written(pair, tmp_path):
+    samples = [Sample(f"s{n}", POINTS + n, "a", group) for n, group in enumerate(pair)]
+    write_samples(samples, tmp_path)
+    assert len(read_dataset(samples).doubts) == len(read_dataset(tmp_path).doubts) == 1
+    assert not read_dataset([replace(s, group="P1") for s in read_dataset(samples).samples]).doubts
+    assert not read_dataset(samples, ReadOptions(independent=True)).doubts
+
+
+def test_a_missing_number_is_no_name():
+    sample = Sample("s", POINTS, np.nan, np.float32("nan"))
+    assert (sample.label, sample.group) == (None, None)
+
+
+@pytest.mark.parametrize("written", [False, True])
+@pytest.mark.parametrize("origin", ["table", "sample", "file"])
+def test_tiles_keep_their_field_when_joined_or_written(files, origin, written):
+    tiles, options = [], ReadOptions(tile=5)
+    for name in "ab":
+        if origin == "table":
+            tiles += from_table(POINTS, name, options)
+        else:
+            field = files.text("x,y\n0,0\n10,1\n", f"{name}.csv") if origin == "file" else Sample(name, POINTS, "x")
+            tiles += read_dataset(field, options).samples
+    tiles = [replace(tile, label="x", group=None) for tile in tiles]
+    write_samples(tiles, files.folder / "written")
+    joined = read_dataset(files.folder / "written" if written else tiles)
+    assert (joined.groups, joined.doubts) == (list("aabb"), [])
+
+
+def test_tiles_of_two_fields_of_one_name_are_not_taken_for_a_class_only_file():
+    fields = [from_table(points, options=ReadOptions(tile=5), label="x") for points in (POINTS, POINTS[1:])]
+    assert None not in read_dataset(fields).groups
+
+
+def test_tiles_that_were_declared_independent_stay_so():
+    tiles = read_dataset([Sample(name, POINTS, "x") for name in "ab"], ReadOptions(tile=5, independent=True)).samples
+    assert read_dataset(tiles).groups == [None] * 4
+
+
+@pytest.mark.parametrize("options", [{"filters": "x<5"}, {"filters": "Z<3"}, {"flatten": True}, {"tile": 50}])
+def test_a_step_is_taken_again_once_the_points_are_replaced(options, tmp_path):
+    options, points = ReadOptions(**options), POINTS * [9, 1, 1]
+    moved = replace(read_dataset(Sample("s", POINTS), options).samples[0], points=points)
+    expected = [sample.points.tolist() for sample in read_dataset(Sample("s", points), options).samples]
+    write_samples([moved], tmp_path)
+    for data in (moved, tmp_path):
+        assert [sample.points.tolist() for sample in read_dataset(data, options).samples] == expected
+
+
+def test_a_study_notes_the_files_that_it_passed_over(files, tmp_path_factory):
+    write_cells(files, "label", lambda n: n % 2)
+    files.text("dx,dy\n0,0\n1,1\n", "drift.csv")
+    assert "Passed over 'drift.csv'" in new_study(tmp_path_factory.mktemp("study"), files.folder).notes[0]
