@@ -111,6 +111,8 @@ class Classifier:
         description = read_json(folder / DESCRIPTION)
         try:
             weights, notes = read_stored(folder / WEIGHTS)
+            if not all(np.isfinite(array).all() for array in weights.values()):  # format 1 has no checksum to tell
+                raise Damaged(f"{folder / WEIGHTS} is damaged: some of its numbers are not finite.")
         except Damaged as error:
             raise Damaged(f"{error} Copy or export the model again.") from error
         if description != notes:

@@ -7,7 +7,7 @@ from clusternet_ray.prediction import predict
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.reporting.report import report
 from clusternet_ray.simulate import simulate_origami
-from clusternet_ray.storage import claim_folder
+from clusternet_ray.storage import claim_folder, local_path
 from clusternet_ray.study.export import export
 from clusternet_ray.study.summary import Summary
 from clusternet_ray.study.sweep import sweep
@@ -17,7 +17,7 @@ SPACE = {"extends": "quick", "width": [48, 24]}
 
 def demo(out: Path | str = "demo", progress: Progress | None = None) -> Summary:
     """Simulate, sweep, export, predict and report into the folder `out`, and return the study's summary."""
-    folder, progress = Path(out), progress or Progress()
+    folder, progress = local_path(out, "--out"), progress or Progress()
     claim_folder(folder, "demo")
     progress.say("Simulating 280 DNA origami to learn from, and 35 more to classify.")
     write_samples(simulate_origami(280, seed=0), folder / "data")

@@ -34,6 +34,8 @@ def graph_batches(
     classifier: Classifier, cohort: Cohort, progress: Progress
 ) -> Iterator[tuple[list[Row], GraphSet | None]]:
     """Each batch's rows, and the graphs of those that are not missing, if there are any."""
+    for note in cohort.notes_on_files:
+        progress.say(note)
     settings = classifier.recipe.graphs
     build = partial(_build_graphs, classifier.layout, settings, classifier.seed)
     batch_bytes = BATCH_BYTES / settings.views

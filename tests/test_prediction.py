@@ -278,6 +278,7 @@ def test_urls_are_refused(fitted, tmp_path, monkeypatch):
         lambda: cn.explain(model, NEW, url),
         lambda: cn.inspect(NEW, sheet=f"{url}.png"),
         lambda: cn.write_samples(NEW, url),
+        lambda: cn.demo(url),
     ):
         with pytest.raises(cn.InputError, match="is a URL"):
             call()
@@ -291,3 +292,22 @@ def test_fit_stops_for_an_overlooked_patient_column(tmp_path):
     samples = cn.read_dataset(tmp_path).samples
     with pytest.raises(cn.InputError, match="'origin' looks like patients"):
         cn.ClusterNetClassifier().fit(samples, [sample.label for sample in samples])
+
+
+def test_a_sample_at_one_position_gets_no_class(fitted, tmp_path):
+    data = [replace(NEW[0], points=np.full((200, 2), 7.1)), NEW[1]]
+    for found in (cn.predict(fitted.classifier_, data), cn.explain(fitted.classifier_, data, tmp_path, budget=2000)):
+        assert ([row.predicted is None for row in found], "one position" in found[0].note) == ([True, False], True)
+
+
+def test_predict_names_the_files_that_it_passed_over(model, tmp_path, capsys):
+    (data := tmp_path / "data").mkdir()
+    write_csv(data / "cell.csv", NEW[0].points)
+    write_csv(data / "drift.csv", NEW[0].points, "dx,dy")
+    cn.predict(model, data)
+    assert "Passed over 'drift.csv'" in capsys.readouterr().err
+
+
+def test_fit_stops_for_a_slip_in_its_groups():
+    with pytest.raises(cn.InputError, match="look like one name"):
+        cn.ClusterNetClassifier().fit(NEW[:12], [0, 1] * 6, groups=[1.0, *range(1, 12)])

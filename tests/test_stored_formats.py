@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from processes import fold_files, rows, run_states, summary
 
 import clusternet_ray as cn
@@ -39,3 +40,15 @@ def test_a_stored_study_resumes_without_training_and_keeps_its_runs(study):
     assert after["auroc"]["value"] == before["auroc"]["value"]
     assert after["reserved"]["auroc"]["value"] == before["reserved"]["auroc"]["value"]
     assert run_states(study.folder / "mlflow.db") == [(1, "FINISHED"), (2, "FINISHED")]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_model_without_checksums_is_damaged_if_a_weight_is_not_finite(tmp_path, value):
+    path = shutil.copytree(STORED / "model", tmp_path / "model") / "weights.safetensors"
+    with safetensors.safe_open(path, "np") as file:
+        header = file.metadata()
+    weights = safetensors.numpy.load(path.read_bytes())
+    max(weights.values(), key=np.size).flat[0] = value
+    safetensors.numpy.save_file(weights, path, header)
+    with pytest.raises(cn.InputError, match="damaged"):
+        cn.Classifier.load(path.parent)
