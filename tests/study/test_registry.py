@@ -18,7 +18,9 @@ import importlib.util, sys
 sys.path.append("libraries")
 assert not any(map(importlib.util.find_spec, ["clusternet_ray", "ray", "optuna"]))
 import mlflow, pandas
-print(mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv("table.csv"))["p_positive"].tolist())
+answers = mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv("table.csv"))
+import clusternet_ray.readers.hdf5, clusternet_ray.readers.text
+print(answers.to_json(orient="records"))
 """
 
 
@@ -47,15 +49,19 @@ def test_a_registered_model_predicts_with_only_its_listed_requirements(tmp_path,
     requirements = (registered / "requirements.txt").read_text()
     assert not any(word in requirements + (registered / "conda.yaml").read_text() for word in ("clusternet", "+"))
     assert not any(path.name in ("uv.lock", "patients.csv") for path in registered.rglob("*"))
+    assert "beautifulsoup4==" in requirements
 
     samples = Study.open(study).cohort.load(range(3))
     tables = (pd.DataFrame(s.points, columns=["x [nm]", "y [nm]"]).assign(sample=s.name) for s in samples)
-    pd.concat(tables).to_csv("table.csv", index=False)
+    pd.concat([pd.DataFrame({"sample": ["empty"]}), *tables]).to_csv("table.csv", index=False)
     (tmp_path / "libraries").mkdir()
     borrow(requirements.split(), tmp_path / "libraries", set())
     output = subprocess.check_output([sys.executable, "-I", "-S", "-c", PREDICTING, registered], text=True)
     expected = [prediction.probabilities["positive"] for prediction in cn.predict(model, samples)]
-    assert json.loads(output.splitlines()[-1]) == pytest.approx(expected, abs=1e-4)
+    empty, *others = json.loads(output.splitlines()[-1])
+    assert (empty["sample"], empty["predicted"], empty["note"][:26]) == ("empty", None, "empty has no localizations")
+    assert [row["sample"] for row in others] == [sample.name for sample in samples]
+    assert [row["p_positive"] for row in others] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_plugin_is_named_but_not_left_to_pip(tmp_path, monkeypatch, capfd):

@@ -4,6 +4,7 @@ The model carries a copy of the package too. A program that has already imported
 that one, so it uses only the package's public names.
 """
 
+import re
 from typing import Any
 
 import mlflow
@@ -19,17 +20,22 @@ class ClusterNetModel(PythonModel):
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """One row per localization in, with the column `sample` if there are several; one row per sample out."""
-        options = self.classifier.reading.for_new_data(cn.ReadOptions())
         if "sample" in model_input:
             tables = list(model_input.groupby("sample", sort=False, dropna=False))
         else:
             tables = [("table", model_input)]
-        samples = [sample for name, table in tables for sample in cn.from_table(table, str(name), options)]
-        rows = []
-        for found in cn.predict(self.classifier, samples, progress=cn.Progress(quiet=True)):
-            probabilities = {f"p_{name}": found.probabilities.get(name) for name in self.classifier.classes}
-            rows.append({"sample": found.sample, "predicted": found.predicted, **probabilities, "note": found.note})
-        return pd.DataFrame(rows)
+
+        def named(text: str) -> str:
+            """`predict` calls the tables "sample 0", "sample 1" and so on."""
+            return re.sub(r"^sample (\d+)", lambda number: str(tables[int(number[1])][0]), text)
+
+        classes, rows = self.classifier.classes, []
+        frames = [table.reset_index(drop=True) for _, table in tables]
+        for found in cn.predict(self.classifier, frames, progress=cn.Progress(quiet=True)):
+            rows.append(
+                [named(found.sample), found.predicted, *map(found.probabilities.get, classes), named(found.note)]
+            )
+        return pd.DataFrame(rows, columns=["sample", "predicted", *(f"p_{name}" for name in classes), "note"])
 
 
 mlflow.models.set_model(ClusterNetModel())

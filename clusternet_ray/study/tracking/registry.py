@@ -1,7 +1,8 @@
 """Add an exported model to MLflow's model registry."""
 
+import re
 import tempfile
-from importlib.metadata import version
+from importlib.metadata import requires, version
 from pathlib import Path
 
 from clusternet_ray.classifier import Classifier
@@ -13,24 +14,13 @@ from clusternet_ray.study.tracking.stores import Store
 
 # The model carries our own code. Whatever an index offers under our name is somebody else's.
 PACKAGE = Path(__file__).parents[2]
-PREDICTION_LIBRARIES = (
-    "charset-normalizer",
-    "fastexcel",
-    "h5py",
-    "joblib",
-    "lazy-loader",
-    "mlflow",
-    "numba",
-    "numpy",
-    "pandas",
-    "polars",
-    "pyarrow",
-    "safetensors",
-    "scipy",
-    "torch",
-    "torch-geometric",
-    "xxhash",
-)
+_NOT_FOR_PREDICTION = ("optuna", "ray", "umap-learn")
+
+
+def _requirements() -> list[str]:
+    """The package's own, at the installed versions. No index has a version with a suffix like +cpu."""
+    declared = [re.split(r"[^\w.-]", line)[0] for line in requires("clusternet-ray") or () if "extra ==" not in line]
+    return [f"{name}=={version(name).partition('+')[0]}" for name in declared if name not in _NOT_FOR_PREDICTION]
 
 
 def register_model(store: Store, trial: Trial, classifier: Classifier, name: str) -> str:
@@ -49,8 +39,7 @@ def register_model(store: Store, trial: Trial, classifier: Classifier, name: str
             python_model=str(Path(__file__).with_name("pyfunc.py")),
             artifacts={"model": str(Path(scratch, "classifier"))},
             code_paths=[str(PACKAGE)],
-            # No index has a version with a suffix like +cpu.
-            pip_requirements=[f"{library}=={version(library).partition('+')[0]}" for library in PREDICTION_LIBRARIES],
+            pip_requirements=_requirements(),
             metadata=needs,
         )
         try:
