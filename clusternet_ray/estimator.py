@@ -14,7 +14,7 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import Cohort, read_one_each, sources_in_memory
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import familiar_ranges, measure, unfamiliar_notes
-from clusternet_ray.graphs import build_graphs
+from clusternet_ray.graphs.neighbourhoods import automatic_rings, measured_samples
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import group_slips, samples_of
 from clusternet_ray.stats.scores import predicted_classes
@@ -69,9 +69,10 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
         held_out = assign_roles(labels, blocks, reserved, parts, self.seed)[: min(parts, self.networks)] == TEST
         folds = [Fold(n, np.flatnonzero(~row), np.flatnonzero(row), labels[:0]) for n, row in enumerate(held_out)]
         measures = measure(samples)
-        automatic = automatic_values(measures["localizations"], 1 - 1 / parts)
+        rings = automatic_rings([samples[number] for number in measured_samples(len(samples))])
+        automatic = automatic_values(measures["localizations"], rings, 1 - 1 / parts)
         recipe = Recipe.from_values(automatic | dict(self.settings or {}))
-        task = Task(recipe, build_graphs(samples, recipe.graphs, self.seed), labels, layout, self.seed)
+        task = Task.build(recipe, samples, labels, self.seed)
         with torch_threads(1):
             fitted = fit_folds(task, folds, self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
             weights = dict(sorted((f"fold-{fold.number}", result.weights) for fold, result in fitted))

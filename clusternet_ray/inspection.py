@@ -16,7 +16,7 @@ from clusternet_ray.readers.steps import advice_to_choose
 from clusternet_ray.samples import Row, Sample, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.training.checks import find_copies, naming_problems, scale_notes, training_problems
-from clusternet_ray.training.recipe import automatic_values
+from clusternet_ray.training.recipe import automatic_clusters
 from clusternet_ray.training.splits import DEFAULT_FOLDS, number_blocks
 
 
@@ -127,5 +127,5 @@ def _draw(samples: list[Sample], sheet: Path) -> None:
         raise InputError(f"--sheet {sheet} must end in .png.")
     if sheet.exists() and SOFTWARE.encode() not in sheet.read_bytes():
         raise InputError(f"{sheet} already exists and is not a picture of ours. Choose a new --sheet.")
-    k = automatic_values(np.array([len(sample.points) for sample in samples]))["k"]
+    k = automatic_clusters(np.array([len(sample.points) for sample in samples]))
     save_figure(contact_sheet(samples, KMeans(k), seed=0), sheet, private=True)

@@ -25,7 +25,7 @@ def to_pyg(samples: Sequence[Sample], seed: int = 0, **settings: Any) -> list[Da
     cohort.settle_layout()
     raise_problems("The samples differ", cohort.problems)
     samples = cohort.samples
-    graphs = build_graphs(samples, Recipe.from_values(settings | {"spacing": False}).graphs, seed)
+    graphs = build_graphs(samples, Recipe.from_values(settings | {"model": "hcf"}).graphs, seed)
     classes = sorted({sample.label for sample in samples if sample.label is not None})
     edges = np.stack(graphs.edges())
     edge_starts = edges[1].searchsorted(graphs.starts)

@@ -1,7 +1,7 @@
-# Six trials: `quick`, and five single changes to it. A change is only chosen if it clearly wins on validation.
+# Five trials: `quick`, then a wider and a narrower range of scales, finer clusters, and longer training.
+# A change is only chosen if it clearly wins on validation.
 extends: quick
 search: nearby
-k: [auto, auto/2, auto*2]
+outer_radius: [auto, auto*4, auto/4]
+k: [auto, auto*3]
 epochs: [auto, auto*2]
-width: [48, 96]
-neighbours: [5, 9]

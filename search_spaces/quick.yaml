@@ -1,7 +1,10 @@
-# One trial: our best recipe. `auto` follows from the number and size of the samples, and the sweep prints its choice.
-model: invariant
+# One trial: our best recipe. `auto` follows from the number, size and spacing of the samples, and the sweep prints its choice.
+model: multiscale
 clustering: kmeans
 k: auto
 views: auto
+probes: auto
+inner_radius: auto
+outer_radius: auto
 batch_size: auto
 epochs: auto

@@ -23,7 +23,11 @@ def simulate(
     patients: Annotated[int | None, typer.Option(help="Cells: how many patients; 20 by default.")] = None,
     localizations: Annotated[int | None, typer.Option(help="Cells: the typical number in one.")] = None,
     difference: Annotated[
-        Literal["arrangement", "depth", "overlap"] | None, typer.Option(help="Cells: what sets the classes apart.")
+        str | None,
+        typer.Option(
+            help="Cells: what sets the classes apart. Across the cell: arrangement (the default), depth or overlap. At "
+            "the nanoscale: size, share, pairs, rings, stretch, cluster-pairs, rare-rings, offset or density."
+        ),
     ] = None,
 ) -> None:
     """Write simulated, labelled samples."""
@@ -36,7 +40,7 @@ def simulate(
         raise InputError(f"--{next(iter(options))} applies to cells, not to origami.")
     drawn = simulate_origami(samples, seed) if kind == "origami" else simulate_cells(samples, seed, **options)
     print(f"Wrote {write_samples(drawn, out):,} simulated samples to {out}.")
-    channels = ("--channel", "all") if difference == "overlap" else ()
+    channels = ("--channel", "all") if difference in ("overlap", "offset") else ()
     suggest_next(("sweep", out, "--space", "quick", "--out", "study", *channels))
 
 

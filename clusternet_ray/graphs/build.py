@@ -12,6 +12,7 @@ from clusternet_ray.graphs.clusterings import Clustering
 from clusternet_ray.graphs.features import RANKS, channel_shares, describe, spacing
 from clusternet_ray.graphs.graphset import GraphSet, starts_of
 from clusternet_ray.graphs.neighbours import nearest_neighbours, point_levels
+from clusternet_ray.graphs.probes import Probes, degraded_copies, nearest_clusters, probe_views
 from clusternet_ray.samples import Sample
 from clusternet_ray.settings import setting
 
@@ -127,9 +128,11 @@ class GraphSettings:
     )
     with_spacing: bool = False
     with_points: bool = False
+    probes: Probes | None = None
+    degraded: bool = False  # each view is then of another degraded copy of the sample, which only training sees
 
     def union(self, other: Self) -> Self:
-        """Settings whose graphs serve both, given that they share a clustering."""
+        """Settings whose graphs serve both, given that they share `clustering`, `probes` and `degraded`."""
         return replace(
             self,
             neighbours=max(self.neighbours, other.neighbours),
@@ -154,6 +157,8 @@ class _View:
     channels: np.ndarray | None
     cluster_sizes: np.ndarray
     kept_share: float
+    probe_positions: np.ndarray | None
+    probes: np.ndarray | None
 
 
 def build_graphs(samples: Sequence[Sample], settings: GraphSettings, seed: int) -> GraphSet:
@@ -162,12 +167,10 @@ def build_graphs(samples: Sequence[Sample], settings: GraphSettings, seed: int) 
     views: list[_View] = []
     held = 0
     for sample in samples:
-        points, order = standard_order(sample.points)
         try:
-            for rows, sizes, share in cluster_views(points, settings.clustering, settings.views, seed):
-                channels = None if sample.channels is None else sample.channels[order[rows]]
-                views.append(_View(points.take(rows, axis=0), channels, sizes, share))
-                held += len(rows)
+            for view in _views(sample, settings, seed):
+                views.append(view)
+                held += len(view.points)
                 if held > CHUNK_POINTS:
                     parts.append(_pack(views, settings, len(sample.channel_names)))
                     views, held = [], 0
@@ -187,6 +190,25 @@ def cluster_labels(sample: Sample, clustering: Clustering, seed: int) -> np.ndar
     return labels
 
 
+def _views(sample: Sample, settings: GraphSettings, seed: int) -> Iterator[_View]:
+    points, order = standard_order(sample.points)
+    channels = None if sample.channels is None else sample.channels[order]
+    if settings.degraded:
+        assert settings.probes
+        ordered, once = replace(sample, points=points, channels=channels), replace(settings, views=1, degraded=False)
+        for copy in degraded_copies(ordered, settings.probes.rings, settings.views, seed):
+            yield from _views(copy, once, seed)
+        return
+    positions: Sequence[np.ndarray | None] | np.ndarray = [None] * settings.views
+    probes = positions
+    if settings.probes:
+        count = len(sample.channel_names)
+        positions, probes = probe_views(points, channels, count, settings.probes, settings.views, seed)
+    for view, (rows, sizes, share) in enumerate(cluster_views(points, settings.clustering, settings.views, seed)):
+        own_channels = None if channels is None else channels[rows]
+        yield _View(points.take(rows, axis=0), own_channels, sizes, share, positions[view], probes[view])
+
+
 def _pack(views: Sequence[_View], settings: GraphSettings, channel_count: int) -> GraphSet:
     points = np.concatenate([view.points for view in views])
     starts = starts_of(np.concatenate([view.cluster_sizes for view in views]))
@@ -203,5 +225,16 @@ def _pack(views: Sequence[_View], settings: GraphSettings, channel_count: int) -
         arrays["spacing"][:, : len(RANKS)] *= kept_share[:, None] ** (1 / points.shape[1])  # thinning widens gaps
     if settings.with_points:
         arrays |= point_levels(points, starts)
-    single = {name: array.astype(np.float32) if array.dtype.kind == "f" else array for name, array in arrays.items()}
+    if settings.probes:
+        arrays |= _probes_by_cluster(views, arrays["centres"], starts_of(sizes))
+    single = {name: array.astype(np.float32) if array.dtype == np.float64 else array for name, array in arrays.items()}
     return GraphSet(settings.views, sizes, **single)
+
+
+def _probes_by_cluster(views: Sequence[_View], centres: np.ndarray, starts: np.ndarray) -> dict[str, np.ndarray]:
+    """Every probe joins its nearest cluster, so those among DBSCAN's noise count too."""
+    positions = np.stack([view.probe_positions for view in views if view.probe_positions is not None])
+    probes = np.concatenate([view.probes for view in views if view.probes is not None])
+    nodes = nearest_clusters(positions, centres, starts)
+    order = np.argsort(nodes, kind="stable")[np.count_nonzero(nodes < 0) :]
+    return {"probe_counts": np.bincount(nodes[order], minlength=len(centres)), "probes": probes.take(order, axis=0)}

@@ -39,7 +39,7 @@ def describe(points: np.ndarray, starts: np.ndarray, kept_share: np.ndarray) -> 
     """
     sizes = np.diff(starts)
     centres, covariances, bounds = _moments(points, starts)
-    sigmas = np.sqrt(np.linalg.eigvalsh(covariances)[:, ::-1].clip(min=0))
+    sigmas = _principal_sigmas(covariances)
     longest = sigmas[:, 0]
     count = sizes / kept_share
     variances = np.diagonal(covariances, axis1=1, axis2=2)
@@ -65,10 +65,24 @@ def describe(points: np.ndarray, starts: np.ndarray, kept_share: np.ndarray) -> 
     }
 
 
+def sizes_and_shapes(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Each cluster's count, radius of gyration, linearity and density. Unlike `describe`, this needs no hulls."""
+    counts = np.diff(starts)
+    sigmas = _principal_sigmas(_moments(points, starts)[1])
+    radius = np.linalg.norm(sigmas, axis=1)
+    linearity = _ratio(sigmas[:, 0] - sigmas[:, 1], sigmas[:, 0])
+    return np.column_stack([counts, radius, linearity, _ratio(counts, radius ** points.shape[1])])
+
+
 def channel_shares(channels: np.ndarray, starts: np.ndarray, channel_count: int) -> np.ndarray:
     sizes = np.diff(starts)
     cells = np.repeat(np.arange(len(sizes)), sizes) * channel_count + channels
     return np.bincount(cells, minlength=len(sizes) * channel_count).reshape(-1, channel_count) / sizes[:, None]
+
+
+def _principal_sigmas(covariances: np.ndarray) -> np.ndarray:
+    """The standard deviations along each cluster's principal axes, the largest first."""
+    return np.sqrt(np.linalg.eigvalsh(covariances)[:, ::-1].clip(min=0))
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-POINT_FIELDS = ("points", "point_neighbours")
+# Arrays that have several rows for each node, by the array that counts those rows.
+ROWS_OF_NODES = {"point_counts": ("points", "point_neighbours"), "probe_counts": ("probes",)}
 
 
 def starts_of(sizes: np.ndarray) -> np.ndarray:
@@ -38,6 +39,8 @@ class GraphSet:
     point_counts: np.ndarray | None = None  # (nodes,); this and the next two are for LocNet
     points: np.ndarray | None = None  # (points, dimensions)
     point_neighbours: np.ndarray | None = None  # (points, levels, 5) places within the cluster; -1 for none
+    probe_counts: np.ndarray | None = None  # (nodes,) the probes that lie nearest to each
+    probes: np.ndarray | None = None  # (probes, features) in half precision, see `probe_columns`
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -73,7 +76,10 @@ class GraphSet:
         return self._with_nodes(self.nodes_of(graphs.ravel()), self.sizes[graphs.ravel()], graphs.shape[1])
 
     def subgraphs(self, graph: int, keep: np.ndarray) -> Self:
-        """One induced subgraph per row of the (subsets, nodes) mask. Nothing of a removed cluster remains in it."""
+        """One induced subgraph per row of the (subsets, nodes) mask.
+
+        A removed cluster goes with its probes. What the other probes have measured around them stays as it was.
+        """
         subset, node = np.nonzero(keep)
         result = self._with_nodes(self.starts[graph] + node, keep.sum(axis=1), 1)
         places = np.where(keep, keep.cumsum(axis=1, dtype=np.int32) - 1, -1)
@@ -96,7 +102,8 @@ class GraphSet:
 
     def _with_nodes(self, nodes: np.ndarray, sizes: np.ndarray, views: int) -> Self:
         rows = dict.fromkeys(self.arrays().keys() - {"sizes"}, nodes)
-        if self.point_counts is not None:
-            points = runs(starts_of(self.point_counts)[nodes], self.point_counts[nodes])
-            rows |= dict.fromkeys(POINT_FIELDS, points)
+        for name, arrays in ROWS_OF_NODES.items():
+            counts = getattr(self, name)
+            if counts is not None:
+                rows |= dict.fromkeys(arrays, runs(starts_of(counts)[nodes], counts[nodes]))
         return type(self)(views, sizes, **{name: getattr(self, name).take(rows[name], axis=0) for name in rows})

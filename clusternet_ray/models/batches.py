@@ -12,7 +12,7 @@ from clusternet_ray.workers import keep_freed_memory
 
 Tables = Mapping[str, tuple[np.ndarray, Mapping[str, np.ndarray]]]  # name: (rows per graph, columns)
 
-CPU_NODES, CPU_EDGES, GPU_ROWS = 2_000, 12_000, 500_000  # per batch outside training
+CPU_NODES, CPU_ROWS, GPU_ROWS = 2_000, 12_000, 500_000  # per batch outside training
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ class Packed:
     def __init__(self, tables: Tables, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32) -> None:
         def move(array: np.ndarray) -> Tensor:
             tensor = torch.from_numpy(np.ascontiguousarray(array))
-            return tensor.to(device, dtype if tensor.is_floating_point() else tensor.dtype)
+            return tensor.to(device, dtype if array.dtype in (np.float32, np.float64) else tensor.dtype)
 
         keep_freed_memory()
         self.device = torch.device(device)
-        self.cpu_rows = CPU_EDGES if "edges" in tables else CPU_NODES
+        self.cpu_rows = CPU_NODES if len(tables) == 1 else CPU_ROWS
         self.sizes = np.stack([sizes for sizes, _ in tables.values()], axis=1)  # (graphs, tables), nodes first
         self._starts = {name: move(starts_of(sizes)) for name, (sizes, _) in tables.items()}
         self._columns = {name: {k: move(v) for k, v in columns.items()} for name, (_, columns) in tables.items()}

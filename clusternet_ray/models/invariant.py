@@ -1,4 +1,4 @@
-"""The default network. It sees only what no rotation about the optical axis changes, and keeps handedness and size.
+"""A graph network that sees only what no rotation about the optical axis changes, and keeps handedness and size.
 
 A direction in the plane is a complex number, and a shape with m-fold symmetry is one that turns m times as fast: a
 "harmonic" of order m. Multiplying it by the m-th power of an edge's inverse direction cancels the rotation. A mirror
@@ -186,7 +186,8 @@ class InvariantNet(Network):
         self.scale_edges.fit(self._edges(batch)[0].flatten(0, 1))
 
     def embed(self, batch: Batch) -> Embedding:
-        nodes, (edges, neighbours) = batch["nodes"], self._edges(batch)
+        nodes = batch["nodes"]
+        edges, neighbours = self._edges(batch)
         inputs, edges = self.scale_nodes(nodes["inputs"]), self.scale_edges(edges)
         x = self.enter(inputs)
         for layer in self.layers:

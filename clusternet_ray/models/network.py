@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from clusternet_ray.graphs import GraphSet
+from clusternet_ray.graphs.probes import Probes
 from clusternet_ray.models.batches import Batch, Packed, Tables
 from clusternet_ray.samples import Layout
 
@@ -44,10 +45,20 @@ class Network(nn.Module, ABC):
         """(graphs, classes) logits."""
         return self.head(self.embed(batch).graphs)
 
-    def pack(self, graphs: GraphSet) -> Packed:
-        """Piece by piece, since working out the tables takes several times their own memory."""
-        pieces = np.array_split(np.arange(len(graphs) // graphs.views), len(graphs.owners) // PIECE_NODES + 1)
-        parts = [self.tables(graphs.select(piece) if len(pieces) > 1 else graphs) for piece in pieces if len(piece)]
+    def branches(self, batch: Batch) -> list[Tensor]:
+        """The logits that training scores: the network's own, or those of parts that each learn to classify alone."""
+        return [self(batch)]
+
+    def learning_factor(self, parameter: str) -> float:
+        """By which the learning rate is multiplied for the parameter of this name."""
+        return 1.0
+
+    def pack(self, *graph_sets: GraphSet) -> Packed:
+        """One set after the other, and piece by piece, since making the tables takes several times their memory."""
+        parts = []
+        for graphs in graph_sets:
+            pieces = np.array_split(np.arange(len(graphs) // graphs.views), len(graphs.owners) // PIECE_NODES + 1)
+            parts += [self.tables(graphs.select(part) if len(pieces) > 1 else graphs) for part in pieces if len(part)]
         tables = {
             name: (
                 np.concatenate([part[name][0] for part in parts]),
@@ -89,6 +100,16 @@ class Architecture(ABC):
     def with_spacing(self) -> bool:
         """Whether its graphs need `GraphSet.spacing`."""
         return False
+
+    @property
+    def probing(self) -> Probes | None:
+        """How its graphs get `GraphSet.probes`, if they need them."""
+        return None
+
+    @property
+    def degraded_share(self) -> float:
+        """The share of its training draws that are degraded copies. Only a model with probes can have any."""
+        return 0.0
 
     @abstractmethod
     def build(self, layout: Layout, classes: int) -> Network: ...

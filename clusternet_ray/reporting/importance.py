@@ -1,9 +1,10 @@
-"""Permutation importance: what the folds' networks lose when a feature is shuffled among the clusters."""
+"""Permutation importance: what the folds' networks lose when a feature is shuffled among clusters or probes."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from matplotlib.figure import Figure
 
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.graphs.features import SPACING_NAMES, feature_names
+from clusternet_ray.graphs.neighbourhoods import Rings
+from clusternet_ray.graphs.probes import probe_columns
 from clusternet_ray.models import Network
 from clusternet_ray.plotting import BLUE, INK, SKY, shortened, styled
 from clusternet_ray.samples import Layout
@@ -25,6 +28,8 @@ MAX_SHUFFLES = 3
 FEWEST_PER_CLASS = 4
 
 MAX_FOLDS = 10
+
+Columns = tuple[list[int], list[int]]  # of the clusters' features, and of the probes'
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,13 @@ def permutation_importance(
     labels: np.ndarray,
     layout: Layout,
     random: np.random.Generator,
+    rings: Rings | None = None,
 ) -> dict[str, Importance]:
     """By feature name, from graphs of one view that the model has not seen. Many samples are thinned class by class.
 
     Args:
         predict: Gives (samples, classes) probabilities.
+        rings: Those of the graphs' probes, if they have any.
     """
     kept = _affordable(graphs.sizes, labels, random)
     graphs, labels = graphs.select(kept), labels[kept]
@@ -54,23 +61,57 @@ def permutation_importance(
         return {}
     inputs = graphs.features if graphs.spacing is None else np.hstack([graphs.features, graphs.spacing])
     names = [*feature_names(layout), *SPACING_NAMES][: inputs.shape[1]]
-    masks = dict(zip(names, np.eye(len(names), dtype=bool), strict=True))
-    masks[ALL_FEATURES] = np.ones(len(names), bool)
+    shuffles: dict[str, Columns] = {name: ([column], []) for column, name in enumerate(names)}
+    if graphs.probes is not None and rings is not None:
+        shuffles |= {name: ([], columns) for name, columns in _probe_features(layout, rings).items()}
+    shuffles[ALL_FEATURES] = list(range(len(names))), [column for _, own in shuffles.values() for column in own]
     # Every feature gets the same shuffles, so that their differences are not the shuffles' luck.
-    orders = [random.permutation(clusters) for _ in range(np.clip(CLUSTER_BUDGET // clusters, 1, MAX_SHUFFLES))]
+    probes = np.empty((0, 0)) if graphs.probes is None else graphs.probes
+    repeats = np.clip(CLUSTER_BUDGET // clusters, 1, MAX_SHUFFLES)
+    orders = [(random.permutation(clusters), random.permutation(len(probes))) for _ in range(repeats)]
 
-    def shuffled(columns: np.ndarray, order: np.ndarray) -> GraphSet:
-        features, spacing = np.hsplit(np.where(columns, inputs[order], inputs), [width])
-        return replace(graphs, features=features, spacing=None if graphs.spacing is None else spacing)
+    def shuffled(columns: Columns, order: tuple[np.ndarray, np.ndarray]) -> GraphSet:
+        features, spacing = np.hsplit(_shuffled_columns(inputs, columns[0], order[0]), [width])
+        return replace(
+            graphs,
+            features=features,
+            spacing=None if graphs.spacing is None else spacing,
+            probes=None if graphs.probes is None else _shuffled_columns(probes, columns[1], order[1]),
+        )
 
     intact, importance = score(predict(graphs), labels), {}
-    for name, columns in masks.items():
+    for name, columns in shuffles.items():
         scores = [score(predict(shuffled(columns, order)), labels) for order in orders]
         drop = None
         if intact.auroc is not None:
             drop = float(np.mean([intact.auroc - (own.auroc or 0) for own in scores]))
         importance[name] = Importance(drop, float(np.mean([own.loss - intact.loss for own in scores])))
     return importance
+
+
+def _shuffled_columns(values: np.ndarray, columns: list[int], order: np.ndarray) -> np.ndarray:
+    shuffled = values.copy()
+    shuffled[:, columns] = values[:, columns][order]
+    return shuffled
+
+
+def _probe_features(layout: Layout, rings: Rings) -> dict[str, list[int]]:
+    """Columns that are shuffled together, since each of them alone says much the same as the next."""
+    columns, unit = probe_columns(layout), f" {layout.unit}" if layout.unit else ""
+    edges = [f"{float(f'{radius:.2g}'):g}" for radius in (0, *rings.radii[1::2])]
+    groups = {}
+    for band, (inner, outer) in enumerate(pairwise(edges)):
+        both_rings = slice(2 * band, 2 * band + 2)
+        groups[f"neighbours at {inner} to {outer}{unit}"] = [
+            columns[kind][both_rings] for kind in ("counts", "contrast")
+        ]
+        groups[f"directions at {inner} to {outer}{unit}"] = [
+            columns[kind][band] for kind in ("lopsidedness", "elevation")
+        ]
+    groups["distances to a probe's nearest"] = [columns["distances"]]
+    if layout.channels:
+        groups["a probe's own channel"] = [columns["channel"]]
+    return {name: np.concatenate(parts, axis=None).tolist() for name, parts in groups.items()}
 
 
 def _affordable(sizes: np.ndarray, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -95,7 +136,9 @@ def measure_reliance(results: Results) -> Reliance:
         graphs, random = results.graphs(fold).select(test), np.random.default_rng([study.seed, fold])
         with torch_threads(1):
             labels = study.splits.labels[test]
-            found = permutation_importance(partial(_predict, network), graphs, labels, study.layout, random)
+            probes = classifier.recipe.graphs.probes
+            rings = probes.rings if probes else None
+            found = permutation_importance(partial(_predict, network), graphs, labels, study.layout, random, rings)
         for name, importance in found.items():
             reliance[name][fold] = importance
     return dict(reliance)

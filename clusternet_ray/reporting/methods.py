@@ -10,6 +10,7 @@ import numpy as np
 
 from clusternet_ray.graphs.build import KEPT_SHARE, MIN_CLUSTER_POINTS
 from clusternet_ray.graphs.features import feature_names
+from clusternet_ray.graphs.neighbourhoods import RINGS
 from clusternet_ray.maps.projection import MINIMUM_DISTANCE, NEIGHBOURS
 from clusternet_ray.models import MODELS
 from clusternet_ray.readers.options import ReadOptions
@@ -88,6 +89,7 @@ def methods(results: Results, with_importance: bool) -> Methods:
         search=_search(results, trials),
         configurations=_configurations(results),
         features=feature_names(study.layout),
+        rings=RINGS,
         fewest_points=MIN_CLUSTER_POINTS,
         kept_percent=round(100 * KEPT_SHARE),
         bundles=MAX_REPLICATES if blocks > MAX_REPLICATES else None,

@@ -10,12 +10,19 @@ import numpy as np
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import suggest
 from clusternet_ray.samples import Sample
-from clusternet_ray.simulate.drawing import apart_in_disc, in_disc, require_whole, rotated, seeded_generator
+from clusternet_ray.simulate.drawing import apart_in_disc, in_cell, in_disc, require_whole, rotated, seeded_generator
+from clusternet_ray.simulate.nanoscale import (
+    BETWEEN_PATIENTS,
+    USUAL_LOCALIZATIONS,
+    NanoscaleDifference,
+    Traits,
+    nanoscale_cell,
+)
 
-Difference = Literal["arrangement", "depth", "overlap"]
+Difference = Literal["arrangement", "depth", "overlap", NanoscaleDifference]
 
 DEFAULT_PATIENTS = 20
-FEWEST_LOCALIZATIONS = 100
+DEFAULT_LOCALIZATIONS, FEWEST_LOCALIZATIONS = 2000, 100
 BACKGROUND_SHARE = 0.01
 CHANNELS = ("green", "red")
 
@@ -37,7 +44,7 @@ def simulate_cells(
     effect: float = 1.0,
     patients: int | Sequence[int] | None = None,
     positives: int | None = None,
-    localizations: int = 2000,
+    localizations: int | None = None,
     difference: Difference = "arrangement",
 ) -> Iterator[Sample]:
     """Yield `samples` cells labelled "negative" or "positive", with their patient as the group.
@@ -46,30 +53,56 @@ def simulate_cells(
         effect: From 0, where the label has no bearing on a cell, to 1.
         patients: How many share the cells evenly, or each one's number of cells. By default 20, or one per cell.
         positives: How many patients, picked at random, are positive. By default half.
-        localizations: The typical number in a cell.
+        localizations: The typical number in a cell. By default 2,000, or 8,000 for a nanoscale difference.
         difference: With "arrangement", large nanoclusters are surrounded by small ones in positive cells and
             surround them in negative ones; the nanoclusters and their sites are alike. With "depth", cells are 3D and
             positive ones are stretched in z. With "overlap", two channels share nanoclusters in positive cells and
-            keep to their own in negative ones.
+            keep to their own in negative ones. The others are at the nanoscale, and docs/benchmarks.md lists them.
     """
     rng = seeded_generator(samples, seed)
     cells = _cells_per_patient(samples, min(samples, DEFAULT_PATIENTS) if patients is None else patients)
     positives = len(cells) // 2 if positives is None else positives
     require_whole("positives", positives, 0, len(cells))
+    is_nanoscale = difference in get_args(NanoscaleDifference)
+    if localizations is None:
+        localizations = USUAL_LOCALIZATIONS if is_nanoscale else DEFAULT_LOCALIZATIONS
     require_whole("localizations", localizations, FEWEST_LOCALIZATIONS)
     if not (0 <= effect <= 1 if isinstance(effect, Real) else False):
         raise InputError(f"effect must be from 0 to 1, not {effect!r}.")
     if difference not in get_args(Difference):
         raise InputError(f"There is no difference {difference!r}. {suggest(difference, get_args(Difference))}")
+    is_positive = rng.permutation(len(cells)) < positives
+    if is_nanoscale:
+        return _nanoscale_cells(rng, cells, is_positive, localizations, difference, effect)
     cohort = [
         _patient(rng, f"patient_{index:02d}", positive, effect, localizations)
-        for index, positive in enumerate(rng.permutation(len(cells)) < positives)
+        for index, positive in enumerate(is_positive)
     ]
     return (
         _cell(rng, f"{patient.name}_cell_{index:04d}", patient, difference)
         for patient, count in zip(cohort, cells, strict=True)
         for index in range(count)
     )
+
+
+def _nanoscale_cells(
+    rng: np.random.Generator,
+    cells: Sequence[int],
+    is_positive: np.ndarray,
+    localizations: int,
+    difference: str,
+    effect: float,
+) -> Iterator[Sample]:
+    for number, (count, positive) in enumerate(zip(cells, is_positive, strict=True)):
+        patient, traits = f"patient_{number:02d}", Traits().varied(rng, BETWEEN_PATIENTS)
+        for index in range(count):
+            points, channels = nanoscale_cell(rng, traits, localizations, difference, effect if positive else 0.0)
+            yield _sample(f"{patient}_cell_{index:04d}", patient, positive, points, channels)
+
+
+def _sample(name: str, patient: str, positive: bool, points: np.ndarray, channels: np.ndarray | None) -> Sample:
+    label, names = "positive" if positive else "negative", () if channels is None else CHANNELS
+    return Sample(name, points, label, patient, unit="nm", channels=channels, channel_names=names, simulated=True)
 
 
 def _cells_per_patient(samples: int, patients: int | Sequence[int]) -> list[int]:
@@ -108,7 +141,7 @@ def _cell(rng: np.random.Generator, name: str, patient: Patient, difference: Dif
 
     # A background localization counts as a site of its own, so that depth and channel need no special case.
     background = total - members.sum()
-    sites = _outlined(rng, np.concatenate([sites, in_disc(rng, background)]), patient.radius_nm)
+    sites = in_cell(rng, np.concatenate([sites, in_disc(rng, background)]), patient.radius_nm)
     site_of_point = np.repeat(np.arange(len(sites)), np.append(members, np.ones(background, int)))
     points = sites[site_of_point] + np.pad(offsets, ((0, background), (0, 0)))
 
@@ -121,16 +154,7 @@ def _cell(rng: np.random.Generator, name: str, patient: Patient, difference: Dif
         red_share = 0.5 + purity * rng.choice([-0.5, 0.5], len(sites))
         channels = (rng.random(total) < red_share[site_of_point]).astype(np.int64)
     order = rng.permutation(total)
-    return Sample(
-        name,
-        points[order],
-        "positive" if patient.positive else "negative",
-        patient.name,
-        unit="nm",
-        channels=None if channels is None else channels[order],
-        channel_names=() if channels is None else CHANNELS,
-        simulated=True,
-    )
+    return _sample(name, patient.name, patient.positive, points[order], None if channels is None else channels[order])
 
 
 def _nanocluster(rng: np.random.Generator, members: int, spread_nm: float) -> np.ndarray:
@@ -145,11 +169,3 @@ def _from_small_to_large(rng: np.random.Generator, sites: np.ndarray, trait: flo
     """
     outwardness = (sites**2).sum(1)
     return sites[np.argsort(rng.normal(-trait * outwardness, 0.25))]
-
-
-def _outlined(rng: np.random.Generator, in_unit_disc: np.ndarray, radius_nm: float) -> np.ndarray:
-    """Map the unit disc onto a cell with a random, gently lobed outline."""
-    angles = np.arctan2(in_unit_disc[:, 1:], in_unit_disc[:, :1])
-    lobes = np.arange(2, 5)
-    waves = rng.uniform(0, 0.3 / lobes) * np.cos(lobes * angles + rng.uniform(0, 2 * np.pi, len(lobes)))
-    return in_unit_disc * radius_nm * rng.lognormal(0, 0.08) * (1 + waves.sum(1, keepdims=True))

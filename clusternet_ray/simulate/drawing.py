@@ -27,10 +27,15 @@ def rotated(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
     return points @ np.array([[cos, sin], [-sin, cos]])
 
 
+def on_circle(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Unit vectors in random directions."""
+    angles = rng.uniform(0, 2 * np.pi, count)
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
 def in_disc(rng: np.random.Generator, count: int) -> np.ndarray:
     """Points spread uniformly over the unit disc."""
-    angles = rng.uniform(0, 2 * np.pi, count)
-    return np.sqrt(rng.random((count, 1))) * np.column_stack([np.cos(angles), np.sin(angles)])
+    return on_circle(rng, count) * np.sqrt(rng.random((count, 1)))
 
 
 def apart_in_disc(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -43,3 +48,11 @@ def apart_in_disc(rng: np.random.Generator, count: int) -> np.ndarray:
         chosen.append(gaps.argmax())
         gaps = np.minimum(gaps, np.abs(as_complex - as_complex[chosen[-1]]))
     return candidates[chosen]
+
+
+def in_cell(rng: np.random.Generator, in_unit_disc: np.ndarray, radius_nm: float) -> np.ndarray:
+    """Map the unit disc onto a cell with a random, gently lobed outline."""
+    angles = np.arctan2(in_unit_disc[:, 1:], in_unit_disc[:, :1])
+    lobes = np.arange(2, 5)
+    waves = rng.uniform(0, 0.3 / lobes) * np.cos(lobes * angles + rng.uniform(0, 2 * np.pi, len(lobes)))
+    return in_unit_disc * radius_nm * rng.lognormal(0, 0.08) * (1 + waves.sum(1, keepdims=True))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, cast
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -32,6 +32,9 @@ from clusternet_ray.storage import (
 from clusternet_ray.study.localizations import SHARDS, read_shard
 from clusternet_ray.study.summary import MeanScores, Summary
 from clusternet_ray.training.splits import RESERVED, Fold
+
+if TYPE_CHECKING:
+    from clusternet_ray.graphs.neighbourhoods import Rings
 
 # What commands make again when it is missing.
 REPLACEABLE = ("mlflow.db*", "artifacts", "figures", "cache", "*.log", ".lock", ".mlflow.lock")
@@ -278,6 +281,14 @@ class Study:
         sources = [Source(path, path.name) for path in self.shard_paths()]
         options = ReadOptions.from_json(self.reading)
         return Cohort(sources, options, layout=self.layout, rows=rows, is_read=True, reader=read_shard)
+
+    @cached_property
+    def rings(self) -> "Rings":
+        """The scales that suit the samples outside the reserved set."""
+        from clusternet_ray.graphs.neighbourhoods import automatic_rings, measured_samples  # `trials` needs no numba
+
+        known = np.flatnonzero(~self.splits.reserved)
+        return automatic_rings(self.cohort.load(known[measured_samples(len(known))]))
 
     def save_samples(self, cohort: Cohort, splits: Splits) -> None:
         arrays = vars(splits) | {"localizations": cohort.localizations, "radius": cohort.radius}

@@ -1,57 +1,81 @@
-"""Each clustering is computed once, for all trials and folds. The graphs are unscaled, so nothing leaks."""
+"""Graphs and the baselines' inputs are computed once, for all trials and folds. They are unscaled, so nothing leaks."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from clusternet_ray.cohort import Runner
 from clusternet_ray.errors import Damaged, InputError
-from clusternet_ray.graphs import GraphSet, GraphSettings, build_graphs
+from clusternet_ray.graphs import CLUSTERINGS, GraphSet, GraphSettings, build_graphs
+from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.messages import Progress
 from clusternet_ray.samples import Row, samples_of
-from clusternet_ray.storage import fingerprint, is_whole, read_notes, read_stored, write_arrays
+from clusternet_ray.settings import values_of
+from clusternet_ray.stats.baselines import baseline_probes, textbook_statistics
+from clusternet_ray.storage import Arrays, fingerprint, is_whole, read_arrays, read_notes, read_stored, write_arrays
 
 if TYPE_CHECKING:  # Ray Data's workers import this module, and need no torch
     from clusternet_ray.study.folder import Study
-    from clusternet_ray.training.recipe import Recipe
 
 ONE_SHARD = 0  # as the size at which a batch is full
 CACHE_VERSION = 1  # raising it has every study build its graphs again
+AMOUNTS = ("neighbours", "views", "with_spacing", "with_points")  # the settings that say how much a file holds
+
+Builder = Callable[[list[Row]], Arrays]
 
 
-def cache_path(study: Study, recipe: Recipe) -> Path:
-    key = fingerprint([study.fingerprint, recipe.clustering_values(), study.seed, CACHE_VERSION])
-    return study.folder / "cache" / f"graphs-{key}.safetensors"
+def cache_path(study: Study, settings: GraphSettings) -> Path:
+    """Settings that share a file differ only in how much they need of it."""
+    clustering = {"clustering": CLUSTERINGS.name_of(type(settings.clustering)), **values_of(settings.clustering)}
+    key: list[object] = [study.fingerprint, clustering, study.seed, CACHE_VERSION]
+    if settings.probes:
+        key += [astuple(settings.probes), settings.degraded]
+    return study.folder / "cache" / f"graphs-{fingerprint(key)}.safetensors"
 
 
-def load_graphs(study: Study, recipe: Recipe) -> GraphSet:
+def load_graphs(study: Study, settings: GraphSettings) -> GraphSet:
     """From the cache, or built in this process if that is missing, damaged or holds too little."""
     with suppress(Damaged):
-        arrays, notes = read_stored(cache_path(study, recipe))
-        held = replace(recipe.graphs, **notes)
-        if held.union(recipe.graphs) == held:
-            return recipe.graphs.narrow(GraphSet(held.views, **arrays))
-    build = partial(_build, recipe.graphs, study.seed)
-    return GraphSet.concatenate([graphs for _, graphs in study.cohort.map(build, runner=map, batch_bytes=ONE_SHARD)])
+        arrays, notes = read_stored(cache_path(study, settings))
+        held = replace(settings, **notes)
+        if held.union(settings) == held:
+            return settings.narrow(GraphSet(held.views, **arrays))
+    return GraphSet(settings.views, **_build_here(study, partial(_graphs, settings, study.seed)))
+
+
+def load_textbook_statistics(study: Study) -> Arrays:
+    """The baselines' inputs. From the cache, or measured in this process."""
+    with suppress(Damaged):
+        return read_arrays(_statistics_path(study))
+    return _build_here(study, _statistics_builder(study))
 
 
 def prepare_graphs(
-    study: Study, recipes: Sequence[Recipe], runner: Runner, progress: Progress, deadline: float = math.inf
+    study: Study, wanted: Sequence[GraphSettings], runner: Runner, progress: Progress, deadline: float = math.inf
 ) -> dict[Path, str]:
-    """Cache what these recipes need, and return the reason for each cache file that could not be made."""
-    needed = _to_build(study, recipes)
-    builders = [partial(_build_or_refuse, settings, study.seed) for settings in needed.values()]
+    """Cache these graphs and the baselines' inputs, and return the reason for each file that could not be made."""
+    needed = _to_build(study, wanted)
+    builders: dict[Path, Builder] = {path: partial(_graphs, own, study.seed) for path, own in needed.items()}
+    if not is_whole(_statistics_path(study)):
+        builders[_statistics_path(study)] = _statistics_builder(study)
     results = study.cohort.map(
-        *builders, runner=runner, progress=progress, stage="Building graphs", batch_bytes=ONE_SHARD, deadline=deadline
+        *(partial(_or_refusal, builder) for builder in builders.values()),
+        runner=runner,
+        progress=progress,
+        stage="Building graphs",
+        batch_bytes=ONE_SHARD,
+        deadline=deadline,
     )
-    paths = [path for path in needed for _ in study.shards]
-    parts: dict[Path, list[GraphSet]] = {path: [] for path in needed}
+    paths = [path for path in builders for _ in study.shards]
+    parts: dict[Path, list[Arrays]] = {path: [] for path in builders}
     refusals = {}
     try:
         for (_, result), path in zip(results, paths, strict=False):  # the deadline can end the results early
@@ -60,31 +84,53 @@ def prepare_graphs(
                 continue
             parts[path].append(result)
             if len(parts[path]) == len(study.shards):
-                notes = {name: value for name, value in vars(needed[path]).items() if name != "clustering"}
-                write_arrays(path, GraphSet.concatenate(parts.pop(path)).arrays(), notes)
+                notes = {name: getattr(needed[path], name) for name in AMOUNTS} if path in needed else {}
+                write_arrays(path, _joined(parts.pop(path)), notes)
     except Damaged as error:  # no fault of the clustering
         raise Damaged(f"{error} Run the same command again, which copies the localizations anew.") from error
     return refusals
 
 
-def _build(settings: GraphSettings, seed: int, rows: list[Row]) -> GraphSet:
-    return build_graphs(samples_of(rows), settings, seed)
+def _to_build(study: Study, wanted: Sequence[GraphSettings]) -> dict[Path, GraphSettings]:
+    """A file holds as much as the most demanding of its users needs."""
+    unions: dict[Path, GraphSettings] = {}
+    for settings in wanted:
+        path = cache_path(study, settings)
+        unions[path] = settings.union(unions.get(path, settings))
+    held = {path: replace(unions[path], **read_notes(path)) for path in unions if is_whole(path)}
+    unions = {path: settings.union(held.get(path, settings)) for path, settings in unions.items()}
+    return {path: settings for path, settings in unions.items() if settings != held.get(path)}
 
 
-def _build_or_refuse(settings: GraphSettings, seed: int, rows: list[Row]) -> GraphSet | str:
-    """The graphs, or why this clustering cannot make them."""
+def _graphs(settings: GraphSettings, seed: int, rows: list[Row]) -> Arrays:
+    return build_graphs(samples_of(rows), settings, seed).arrays()
+
+
+def _statistics_path(study: Study) -> Path:
+    key = fingerprint([study.fingerprint, CACHE_VERSION])
+    return study.folder / "cache" / f"baselines-{key}.safetensors"
+
+
+def _statistics_builder(study: Study) -> Builder:
+    return partial(_statistics, study.rings, baseline_probes(len(study.cohort.names)))
+
+
+def _statistics(rings: Rings, probes: int, rows: list[Row]) -> Arrays:
+    return textbook_statistics(samples_of(rows), rings, probes)
+
+
+def _or_refusal(builder: Builder, rows: list[Row]) -> Arrays | str:
+    """The arrays, or why this clustering cannot make them."""
     try:
-        return _build(settings, seed, rows)
+        return builder(rows)
     except InputError as error:
         return str(error)
 
 
-def _to_build(study: Study, recipes: Sequence[Recipe]) -> dict[Path, GraphSettings]:
-    """Recipes that share a clustering share a file, which holds as much as the most demanding of them needs."""
-    wanted: dict[Path, GraphSettings] = {}
-    for recipe in recipes:
-        path = cache_path(study, recipe)
-        wanted[path] = recipe.graphs.union(wanted.get(path, recipe.graphs))
-    held = {path: replace(wanted[path], **read_notes(path)) for path in wanted if is_whole(path)}
-    unions = {path: settings.union(held.get(path, settings)) for path, settings in wanted.items()}
-    return {path: settings for path, settings in unions.items() if settings != held.get(path)}
+def _build_here(study: Study, builder: Builder) -> Arrays:
+    return _joined([arrays for _, arrays in study.cohort.map(builder, runner=map, batch_bytes=ONE_SHARD)])
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    """Each array is freed once it has been joined."""
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}

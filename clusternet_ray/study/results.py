@@ -20,7 +20,7 @@ from clusternet_ray.stats.scores import calibration_error, confusion_matrix, pre
 from clusternet_ray.storage import read_arrays, write_arrays, write_json, write_table
 from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.folder import RESERVED_OUTPUTS, SUMMARY, Study, Trial
-from clusternet_ray.study.graph_cache import load_graphs
+from clusternet_ray.study.graph_cache import load_graphs, load_textbook_statistics
 from clusternet_ray.study.summary import (
     BASELINES,
     Baseline,
@@ -54,7 +54,7 @@ def trial_classifier(study: Study, trial: Trial, folds: Sequence[int] | None = N
 def score_reserved(study: Study, classifier: Classifier) -> tuple[Reserved | UnscoredReserved, np.ndarray]:
     """The scores, which need two classes among the reserved samples, and those samples' probabilities."""
     samples = np.flatnonzero(study.splits.reserved)
-    probabilities = classifier.probabilities(load_graphs(study, classifier.recipe).select(samples))
+    probabilities = classifier.probabilities(load_graphs(study, classifier.recipe.graphs).select(samples))
     labels = study.splits.labels[samples]
     classes = len(set(labels))
     if classes < 2:
@@ -130,18 +130,23 @@ def _baselines(study: Study, found: OutOfFold) -> dict[str, np.ndarray]:
     counts = np.log(study.cohort.localizations)[:, None]
     summaries: dict[int, np.ndarray] = {}
     radii = np.log(study.cohort.radius, out=np.full(len(counts), np.nan), where=study.cohort.radius > 0)[:, None]
+    textbook = load_textbook_statistics(study)
     predicted = {name: np.empty_like(found.probabilities) for name in BASELINES}
     for number, trial in enumerate(found.chosen):
         if trial.number not in summaries:
-            graphs = load_graphs(study, Recipe.from_values(trial.values | {"views": 1}))
+            graphs = _first_views(study, trial)
             summaries[trial.number] = np.hstack([counts, cluster_summaries(graphs, study.layout)])
         fold = study.splits.fold(number)
         fit = np.concatenate([fold.training, fold.validation])
-        inputs = {"count": counts, "cluster_features": summaries[trial.number], "radius": radii}
+        inputs = {"count": counts, "cluster_features": summaries[trial.number], "radius": radii, **textbook}
         for name, probabilities in predicted.items():
             fitted = logistic_probabilities(inputs[name], study.splits.labels, fold.test, fit)
             probabilities[found.folds == number] = fitted
     return predicted
+
+
+def _first_views(study: Study, trial: Trial) -> GraphSet:
+    return load_graphs(study, Recipe.from_values(trial.values | {"views": 1}).graphs)
 
 
 def _per_group(study: Study, found: OutOfFold) -> PerGroup | None:
@@ -269,7 +274,7 @@ class Results:
         """Every sample's first view, as this fold's chosen trial builds it."""
         trial = self.nested.chosen[fold]
         if trial.number not in self._graphs:
-            self._graphs[trial.number] = load_graphs(self.study, Recipe.from_values(trial.values | {"views": 1}))
+            self._graphs[trial.number] = _first_views(self.study, trial)
         return self._graphs[trial.number]
 
     def reserved_probabilities(self) -> np.ndarray:

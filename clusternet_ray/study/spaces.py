@@ -35,8 +35,9 @@ class Auto:
 
     factor: float = 1.0
 
-    def resolve(self, value: int, rule: Setting) -> int:
-        return int(np.clip(round(value * self.factor), rule.low, rule.high))
+    def resolve(self, value: float, rule: Setting) -> float:
+        scaled = np.clip(value * self.factor, rule.low, rule.high)
+        return round(scaled) if isinstance(rule.default, int) else float(f"{scaled:.3g}")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Space:
         """Whether one fold's validation scores can decide which trials the other folds get to choose from."""
         return self.search == "tpe" or self.prune
 
-    def fitted(self, automatic: Mapping[str, int]) -> Self:
+    def fitted(self, automatic: Mapping[str, float]) -> Self:
         """With numbers in place of `auto`, which is also what an automatic setting is when left out."""
         rules = applicable_settings({})
         domains = dict.fromkeys(AUTOMATIC, (Auto(),)) | dict(self.domains)

@@ -7,7 +7,13 @@ from clusternet_ray.stats.intervals import Estimate
 from clusternet_ray.stats.permutation import PermutationTest
 
 SIGNIFICANCE = 0.05
-BASELINES = {"count": "localization count", "cluster_features": "cluster features", "radius": "the sample's radius"}
+BASELINES = {
+    "count": "localization count",
+    "cluster_features": "cluster features",
+    "radius": "the sample's radius",
+    "pair_correlation": "the pair correlation",
+    "nanoclusters": "DBSCAN nanocluster statistics",
+}
 WITHOUT_ARRANGEMENT = ("count", "cluster_features")  # the radius changes with where the large clusters lie
 RELIABLE = 0.8  # balanced accuracy
 WEAK = 0.7  # a class's recall
@@ -178,9 +184,11 @@ def _conclusion(summary: Summary) -> str:
     """The least flattering reading of the cross-validation and of the reserved set."""
     reserved = scored(summary["reserved"])
     if summary["auroc"]["low"] <= 0.5 or summary["permutation"]["p"] > SIGNIFICANCE:
-        simple = [BASELINES[name] for name in WITHOUT_ARRANGEMENT if summary["baselines"][name]["auroc"]["low"] > 0.5]
-        if simple:
-            return f"The network did not tell the classes apart, but a simple model seems to, from {simple[-1]} alone."
+        lows = {name: own["auroc"]["low"] for name, own in summary["baselines"].items() if name != "radius"}
+        best = max(lows, key=lows.__getitem__)
+        if lows[best] > 0.5:
+            simple = BASELINES[best]
+            return f"The network did not tell the classes apart, but a simple model seems to, from {simple} alone."
         return "These data do not show that the classes can be told apart: the result is compatible with chance."
     if reserved and (reserved["auroc"]["low"] <= 0.5 or reserved["auroc"]["high"] < summary["auroc"]["low"]):
         return "Cross-validation tells the classes apart, but the reserved set does not confirm its score."
@@ -200,10 +208,12 @@ def _conclusion(summary: Summary) -> str:
 
 
 def _against_baselines(summary: Summary) -> str:
+    for name, own in summary["baselines"].items():
+        if own["auroc_gain"]["high"] < 0:
+            return f"But the network is clearly worse than a simple model that sees only {BASELINES[name]}."
     gains = [summary["baselines"][name]["auroc_gain"] for name in WITHOUT_ARRANGEMENT]
     if any(gain["low"] <= 0 for gain in gains):
-        comparison = "clearly worse" if any(gain["high"] < 0 for gain in gains) else "not clearly better"
-        return f"But the network is {comparison} than a simple model that sees no arrangement of clusters."
+        return "But the network is not clearly better than a simple model that sees no arrangement of clusters."
     beats = "seems to beat" if is_adaptive(summary) else "beats"
     matched = [BASELINES[name] for name, own in summary["baselines"].items() if own["auroc_gain"]["low"] <= 0]
     but = f", but not clearly one that sees only {matched[0]}" if matched else ""

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -49,10 +49,9 @@ DELIVERY_SECONDS = 60  # to wait for a tracking server at the end
 
 @dataclass(frozen=True)
 class Budget:
-    """Both are times of `time.monotonic`."""
-
-    for_work: float  # when training saves its progress and stops
-    for_all: float  # when whatever is still going on is interrupted
+    for_work: float  # the `time.monotonic` at which training saves its progress and stops
+    for_all: float  # and at which whatever is still going on is interrupted
+    began: float = field(default_factory=time.time)
 
     @classmethod
     def of(cls, minutes: float | None, started: float | None = None) -> Self:
@@ -77,17 +76,18 @@ class Budget:
         except KeyboardInterrupt:
             if time.monotonic() < self.for_all:
                 raise
-            raise time_is_up(folder) from None
+            raise self.time_is_up(folder) from None
         finally:
             signal.signal(signal.SIGALRM, before)
 
-
-def time_is_up(folder: Path) -> Unfinished:
-    if not (folder / DESCRIPTION).exists():
-        return Unfinished("The time is up, and the files have not all been read. Run it again with more --minutes.")
-    return Unfinished(
-        f"The time is up, and what was done is saved in {folder}. Run the same command again to continue."
-    )
+    def time_is_up(self, folder: Path) -> Unfinished:
+        """Reading, building graphs and computing results start afresh in each run. Only training carries on."""
+        if not (folder / DESCRIPTION).exists():
+            return Unfinished("The time is up, and the files have not all been read. Run it again with more --minutes.")
+        saved = f"The time is up, and what was done is saved in {folder}."
+        if any(path.stat().st_mtime >= self.began for path in folder.glob("trials/*/*.safetensors")):
+            return Unfinished(f"{saved} Run the same command again to continue.")
+        return Unfinished(f"{saved} No training was done in this time, so run it again with more --minutes.")
 
 
 def sweep(
@@ -136,7 +136,7 @@ def sweep(
         cohort = Cohort.find(data, reading or ReadOptions())
         copy_into_study(cohort, folder, cluster.spread, progress, budget.for_work)
         if not cohort.is_read:
-            raise time_is_up(folder)
+            raise budget.time_is_up(folder)
         study = open_study(folder, cohort, seed, folds, searched.reserved)
         del cohort  # the study has its own
         cluster.release_data()
@@ -183,10 +183,10 @@ def run_trials(
     study: Study, space: Space, cluster: Cluster, tracking_uri: str | None, budget: Budget, progress: Progress
 ) -> Summary:
     _introduce(study, progress)
-    automatic = automatic_values(study.cohort.localizations[~study.splits.reserved])
+    automatic = automatic_values(study.cohort.localizations[~study.splits.reserved], study.rings)
     fitted = space.fitted(automatic)
     used = {name for branch in fitted.branches() for name in branch}
-    chosen = [f"{name}={value}" for name, value in automatic.items() if name in used and space.is_automatic(name)]
+    chosen = [f"{name}={value:g}" for name, value in automatic.items() if name in used and space.is_automatic(name)]
     if chosen:
         progress.say(f"Chosen to suit the data: {', '.join(chosen)}")
     earlier = reopen_trials(study)
@@ -221,7 +221,7 @@ def run_trials(
         finally:
             tracker.abandon()
     if not finished:
-        raise time_is_up(study.folder)
+        raise budget.time_is_up(study.folder)
     if summary is None:
         causes = dict.fromkeys(trial.error for trial in study.trials() if trial.error)
         raise InputError(f"No trial succeeded. {' '.join(list(causes)[:3])}")
@@ -244,19 +244,20 @@ def _train(
 ) -> bool:
     """Whether every trial has ended."""
     progress.say("Starting Ray and building graphs.")
-    recipes = [Recipe.from_values(values) for values in proposer.waiting]
+    wanted = [settings for values in proposer.waiting for settings in Recipe.from_values(values).graph_sets]
     large = any(model.is_large for model in proposer.space.models())
     allocation = allocate(cluster.resources, cluster.nodes, proposer.total * study.folds, large)
-    refusals = prepare_graphs(study, recipes, cluster.spread, progress, deadline)
+    refusals = prepare_graphs(study, wanted, cluster.spread, progress, deadline)
     if time.monotonic() > deadline:
         return False
     progress.say(f"Training with {allocation}.")
 
     def prepare(trial: Trial) -> str | None:
-        recipe = Recipe.from_values(trial.values)
-        if cache_path(study, recipe) not in refusals:
-            refusals.update(prepare_graphs(study, [recipe], cluster.spread, Progress(quiet=True)))
-        return refusals.get(cache_path(study, recipe))
+        graph_sets = Recipe.from_values(trial.values).graph_sets
+        paths = [cache_path(study, settings) for settings in graph_sets]
+        if not refusals.keys() & paths:
+            refusals.update(prepare_graphs(study, graph_sets, cluster.spread, Progress(quiet=True)))
+        return next((refusals[path] for path in paths if path in refusals), None)
 
     from clusternet_ray.study.compute.tuning import run_schedule  # a finished study can spare Tune's slow import
 

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.graphs import GraphSet
+from clusternet_ray.graphs import GraphSet, build_graphs
 from clusternet_ray.models import Network
 from clusternet_ray.models.batches import Packed
-from clusternet_ray.samples import Layout
+from clusternet_ray.samples import Layout, Sample
 from clusternet_ray.stats.scores import balanced_loss, balanced_weights, log_softmax
 from clusternet_ray.storage import Arrays, is_whole, read_stored, with_prefix, write_arrays
 from clusternet_ray.training.recipe import Recipe
@@ -62,6 +63,34 @@ class Task:
     labels: np.ndarray  # (samples,) class numbers
     layout: Layout
     seed: int
+    degraded: GraphSet | None = None  # see `Recipe.degraded_graphs`
+
+    @classmethod
+    def build(cls, recipe: Recipe, samples: Sequence[Sample], labels: np.ndarray, seed: int) -> Self:
+        graphs = build_graphs(samples, recipe.graphs, seed)
+        degraded = build_graphs(samples, recipe.degraded_graphs, seed) if recipe.degraded_graphs else None
+        return cls(recipe, graphs, labels, samples[0].layout, seed, degraded)
+
+    @property
+    def graph_sets(self) -> list[GraphSet]:
+        """Training numbers the graphs through these in turn."""
+        return [self.graphs] if self.degraded is None else [self.graphs, self.degraded]
+
+    def draws(self, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The graphs of these samples that have clusters, their labels, and their chances of being drawn.
+
+        All classes are equally likely among the degraded graphs too, so that being degraded says nothing of the class.
+        """
+        degraded_share = self.recipe.architecture.degraded_share
+        numbers, labels, chances, first = [], [], [], 0
+        for graphs, share in zip(self.graph_sets, (1 - degraded_share, degraded_share), strict=False):
+            own = graphs.graphs_of(samples).ravel()
+            own = own[graphs.sizes[own] > 0]
+            numbers.append(first + own)
+            labels.append(self.labels[own // graphs.views])
+            chances.append(share * balanced_weights(labels[-1]))
+            first += len(graphs)
+        return np.concatenate(numbers), np.concatenate(labels), np.concatenate(chances)
 
 
 @dataclass(frozen=True)
@@ -93,7 +122,7 @@ def fit_folds(
     `deadline`, it saves after the current step and raises OutOfTime.
     """
     networks = [_new_network(task, fold).to(device) for fold in folds]
-    packed = networks[0].pack(task.graphs)
+    packed = networks[0].pack(*task.graph_sets)
     if packed.device.type == "cuda":
         torch.cuda.synchronize(packed.device)
     fits = [
@@ -168,10 +197,9 @@ class _Fit:
 
     def _run(self) -> Iterator[FittedFold | None]:
         """Yields None after each step, and the result at the end."""
-        training, graphs, labels = self.training, self.task.graphs, self.task.labels
-        candidates = graphs.graphs_of(self.fold.training).ravel()
-        candidates = candidates[graphs.sizes[candidates] > 0]
-        chances = balanced_weights(labels[candidates // graphs.views]).cumsum()
+        training = self.training
+        candidates, labels, chances = self.task.draws(self.fold.training)
+        chances = chances.cumsum()
         size = training.batch_size
         steps = math.ceil(len(self.fold.training) / size)
         draws = steps * size if training.full_batches else len(self.fold.training)
@@ -182,10 +210,10 @@ class _Fit:
         for epoch in range(epochs_done + 1, training.epochs + 1):
             # Seeding by epoch makes a resumed fold continue exactly as an undisturbed one.
             random = np.random.default_rng([self.task.seed, self.fold.number, epoch])
-            drawn = candidates[chances.searchsorted(random.random(draws) * chances[-1])]
+            drawn = chances.searchsorted(random.random(draws) * chances[-1])
             batches = np.split(drawn, range(size, draws, size))
             rates = step_rates(training, (epoch - 1) * steps + np.arange(1, steps + 1), training.epochs * steps)
-            integers = self._upload([np.append(batch, labels[batch // graphs.views]) for batch in batches])
+            integers = self._upload([np.append(candidates[batch], labels[batch]) for batch in batches])
             numbers = self._upload(
                 [
                     np.append(rate, random.random(len(batch)) * math.tau).astype(np.float32)
@@ -195,7 +223,7 @@ class _Fit:
             if not self.network.training:
                 self.network.train()
             for step in range(first_step, steps):
-                self.stepper(integers[step], numbers[step], self.packed.rows(batches[step]))
+                self.stepper(integers[step], numbers[step], self.packed.rows(candidates[batches[step]]))
                 if self.checkpoint and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
                     self._save(self.checkpoint, epoch - 1, step + 1)
                     saved_at = time.monotonic()

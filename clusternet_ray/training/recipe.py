@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import CLUSTERINGS, GraphSettings
+from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.messages import suggest
 from clusternet_ray.models import MODELS, Architecture
 from clusternet_ray.plugins import Registry
@@ -17,14 +18,17 @@ from clusternet_ray.settings import Setting, Values, declared, from_values, sett
 CHOICES = {
     "clustering": Setting("kmeans", "How localizations are grouped into clusters.", choices=tuple(CLUSTERINGS)),
     "model": Setting(
-        "invariant", "Our default network, one of the paper's two, or a plug-in's.", choices=tuple(MODELS)
+        "multiscale",
+        "Our default network, its graph alone, one of the paper's two, or a plug-in's.",
+        choices=tuple(MODELS),
     ),
 }
 OPTIONS: dict[str, Registry[Any]] = {"clustering": CLUSTERINGS, "model": MODELS}
 
-AUTOMATIC = ("k", "views", "batch_size", "epochs")
+AUTOMATIC = ("k", "views", "probes", "inner_radius", "outer_radius", "batch_size", "epochs")
 TRAINING_SHARE = 0.64
 FEWEST_PER_CLUSTER = 8  # localizations, on average
+MOST_PROBES = 4_000_000  # in a study's graphs, which bounds their memory
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,21 @@ class Recipe:
             clustering=from_values(chosen["clustering"], values),
             with_spacing=architecture.with_spacing,
             with_points=architecture.with_points,
+            probes=architecture.probing,
         )
         return cls(graphs, architecture, from_values(Training, values))
+
+    @property
+    def degraded_graphs(self) -> GraphSettings | None:
+        """The further views that training alone sees."""
+        if not self.architecture.degraded_share:
+            return None
+        return replace(self.graphs, views=math.ceil(self.graphs.views / 2), degraded=True)
+
+    @property
+    def graph_sets(self) -> list[GraphSettings]:
+        """All that training needs."""
+        return [self.graphs] if self.degraded_graphs is None else [self.graphs, self.degraded_graphs]
 
     def values(self) -> Values:
         return {
@@ -99,15 +116,27 @@ def _option_values(choice: str, option: object) -> Values:
     return {choice: OPTIONS[choice].name_of(type(option)), **values_of(option)}
 
 
-def automatic_values(localizations: np.ndarray, training_share: float = TRAINING_SHARE) -> dict[str, int]:
-    """`localizations` holds each sample's count."""
+def automatic_values(
+    localizations: np.ndarray, rings: Rings, training_share: float = TRAINING_SHARE
+) -> dict[str, float]:
+    """`localizations` holds each sample's count. Labels play no part."""
     samples, typical = len(localizations), float(np.median(localizations))
-    clusters = max(16, round(math.sqrt(typical / 8) / 4) * 4)
+    views = int(np.clip(round(16_000 / samples), 2, 16))
     batch_size = 32 if samples < 5000 else 64
     steps = 400 * max(1, samples / 250) ** 0.55
+    probes = max(32, typical / 2 / views)  # the views together need no more than half of the localizations
     return {
-        "k": max(2, min(clusters, 96, int(typical / FEWEST_PER_CLUSTER))),
-        "views": int(np.clip(round(16_000 / samples), 2, 16)),
+        "k": automatic_clusters(localizations),
+        "views": views,
+        "probes": int(np.clip(min(probes, MOST_PROBES / (samples * views)), 16, 128)),
+        "inner_radius": rings.inner,
+        "outer_radius": rings.outer,
         "batch_size": batch_size,
         "epochs": max(5, round(steps / math.ceil(training_share * samples / batch_size))),
     }
+
+
+def automatic_clusters(localizations: np.ndarray) -> int:
+    typical = float(np.median(localizations))
+    clusters = max(16, round(math.sqrt(typical / 8) / 4) * 4)
+    return max(2, min(clusters, 96, int(typical / FEWEST_PER_CLUSTER)))

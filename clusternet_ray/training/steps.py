@@ -5,6 +5,7 @@ imports the compiler, which costs each worker seconds.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -22,11 +23,13 @@ SPARE_ROWS = 1.03  # padding that lets later, slightly larger batches share a ca
 
 
 class FlatAdam:
-    def __init__(self, network: nn.Module, training: Training) -> None:
+    def __init__(self, network: nn.Module, training: Training, factor: Callable[[str], float] = lambda _: 1.0) -> None:
+        """`factor` gives, by a parameter's name, the number by which its learning rate is multiplied."""
         self.training = training
         self.parameters = list(network.parameters())
         self.weights = nn.utils.parameters_to_vector(self.parameters).detach()
         nn.utils.vector_to_parameters(self.weights, self.parameters)  # they become views of the vector
+        self.factors = torch.cat([p.new_full((p.numel(),), factor(name)) for name, p in network.named_parameters()])
         self.moments = self.weights.new_zeros(2, len(self.weights))
 
     def step(self, loss: Tensor, rates: Tensor) -> None:
@@ -41,7 +44,9 @@ class FlatAdam:
         mean, square = self.moments
         mean.lerp_(gradient, 1 - BETAS[0])
         square.lerp_(gradient.square_(), 1 - BETAS[1])
-        self.weights.addcdiv_(mean * step_size, square.sqrt().mul_(correction).add_(EPSILON), value=-1)
+        self.weights.addcdiv_(
+            (mean * step_size).mul_(self.factors), square.sqrt().mul_(correction).add_(EPSILON), value=-1
+        )
 
 
 def step_rates(training: Training, steps: np.ndarray, total: int) -> np.ndarray:
@@ -59,7 +64,7 @@ class Stepper:
 
     def __init__(self, network: Network, packed: Packed, training: Training) -> None:
         self.network, self.packed, self.training = network, packed, training
-        self.optimizer = FlatAdam(network, training)
+        self.optimizer = FlatAdam(network, training, network.learning_factor)
         self.loss_sum = torch.zeros((), device=packed.device)
         # On a GPU a step is hundreds of tiny kernels, and launching them one by one is nearly all of its cost.
         self.replays = packed.device.type == "cuda" and network.accepts_padding
@@ -101,7 +106,8 @@ class Stepper:
 
     def _step(self, draws: Tensor, numbers: Tensor, rows: tuple[int, ...], padded: bool) -> None:
         graphs, labels = draws.chunk(2)
-        logits = self.network(self.packed.gather(graphs, rows, numbers[3:], padded))
+        branches = self.network.branches(self.packed.gather(graphs, rows, numbers[3:], padded))
+        logits, labels = torch.cat(branches), labels.repeat(len(branches))
         loss = nn.functional.cross_entropy(logits, labels, label_smoothing=self.training.label_smoothing)
         self.optimizer.step(loss, numbers[:3])
         self.loss_sum.add_(loss.detach(), alpha=len(graphs))

@@ -25,7 +25,7 @@ from clusternet_ray.errors import raise_problems
 from clusternet_ray.explanations.explanation import explain_sample, explained_graph
 from clusternet_ray.explanations.shapley import ORDERINGS, Game, Nodes, Orderings, Topology
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, find_subgraph
-from clusternet_ray.graphs import GraphSet, build_graphs
+from clusternet_ray.graphs import GraphSet
 from clusternet_ray.models import MODELS, Network
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_motif, simulate_origami
@@ -60,7 +60,7 @@ def train(samples: Sequence[Sample], options: argparse.Namespace, clusters: int)
     classes, labels = np.unique([sample.label for sample in samples], return_inverse=True)
     blocks = number_blocks([sample.group for sample in samples], find_copies(samples))
     fold = Fold.from_roles(0, assign_roles(labels, blocks, np.zeros(len(samples), bool), 5, options.seed)[0])
-    task = Task(recipe, build_graphs(samples, recipe.graphs, options.seed), labels, samples[0].layout, options.seed)
+    task = Task.build(recipe, samples, labels, options.seed)
     [(_, fitted)] = fit_folds(task, [fold])
     print(f"{options.model}: {np.mean(fitted.test.argmax(axis=1) == labels[fold.test]):.0%} of {len(fold.test)} right")
     classifier = Classifier(recipe, task.layout, classes.tolist(), options.seed, {"fold-0": fitted.weights})

@@ -11,14 +11,13 @@ import torch
 from measuring import alternate, compare, seconds
 from reference_levels import reference_levels
 from torch_geometric.data import Data
-from validation import cross_validate, make_task, shipped_values
+from validation import cross_validate, make_task, shipped_values, space_points
 
 from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
-from clusternet_ray.study.spaces import load_space
 from clusternet_ray.training.fit import fit_folds
-from clusternet_ray.training.recipe import Recipe, automatic_values
+from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.steps import Stepper
 
 PAPER_SAMPLES = 22_047
@@ -40,7 +39,7 @@ def clusterings() -> None:
     plain_script.use_one_thread()
     cells = list(simulate_cells(163, seed=11, localizations=20_000))
     ours = plain = 0.0
-    for values in load_space("paper_cells").fitted(automatic_values(np.array([20_000]))).points():
+    for values in space_points("paper_cells", cells):
         options = {name: values[name] for name in ("k", "eps", "min_points") if name in values}
         ours += seconds(lambda values=values: build_graphs(cells, Recipe.from_values(values).graphs, 0))
         plain += seconds(lambda options=options: plain_graphs(cells, **options))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusternet_ray.graphs import build_graphs
+from clusternet_ray.graphs.neighbourhoods import Rings, automatic_rings, measured_samples
 from clusternet_ray.samples import Sample
 from clusternet_ray.settings import Values
 from clusternet_ray.stats.scores import Scores, calibration_error, score
@@ -32,16 +32,28 @@ class Validated:
 
 def shipped_values(space: str, samples: Sequence[Sample]) -> Values:
     """The first trial of a shipped space."""
-    return load_space(space).fitted(automatic_values(np.array([len(s.points) for s in samples]))).points()[0]
+    return space_points(space, samples)[0]
+
+
+def space_points(space: str | Mapping[str, object], samples: Sequence[Sample]) -> list[Values]:
+    automatic = automatic_values(np.array([len(sample.points) for sample in samples]), rings_of(samples))
+    return load_space(space).fitted(automatic).points()
+
+
+def rings_of(samples: Sequence[Sample]) -> Rings:
+    return automatic_rings([samples[number] for number in measured_samples(len(samples))])
 
 
 def make_task(samples: Sequence[Sample], values: Mapping[str, object], seed: int) -> tuple[Task, list[Fold]]:
     recipe = Recipe.from_values(values)
     labels = np.unique([str(sample.label) for sample in samples], return_inverse=True)[1]
+    return Task.build(recipe, samples, labels, seed), make_folds(samples, labels, seed)
+
+
+def make_folds(samples: Sequence[Sample], labels: np.ndarray, seed: int) -> list[Fold]:
     blocks = number_blocks([sample.group for sample in samples], find_copies(samples))
     roles = assign_roles(labels, blocks, np.zeros(len(samples), bool), DEFAULT_FOLDS, seed)
-    task = Task(recipe, build_graphs(samples, recipe.graphs, seed), labels, samples[0].layout, seed)
-    return task, [Fold.from_roles(number, roles[number]) for number in range(DEFAULT_FOLDS)]
+    return [Fold.from_roles(number, roles[number]) for number in range(DEFAULT_FOLDS)]
 
 
 def cross_validate(

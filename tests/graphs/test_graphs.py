@@ -14,12 +14,15 @@ from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import GraphSettings, build_graphs, cluster_labels, feature_names
 from clusternet_ray.graphs.clusterings import Dbscan, KMeans
 from clusternet_ray.graphs.features import RANKS
+from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.graphs.neighbours import nearest_neighbours
+from clusternet_ray.graphs.probes import Probes
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 
 seeds = st.integers(0, 2**32 - 1)
-EVERYTHING = GraphSettings(KMeans(6), views=3, with_spacing=True, with_points=True)
+PROBES = Probes(24, Rings(1.0, 50.0))
+EVERYTHING = GraphSettings(KMeans(6), views=3, with_spacing=True, with_points=True, probes=PROBES)
 
 
 def one_cluster(points, **settings):
@@ -120,7 +123,8 @@ def test_neither_position_nor_row_order_nor_other_samples_matter(seed):
     moved = replace(sample, points=random.permutation(sample.points) + random.normal(0, 1e4, 2))
     alone, together = build_graphs([sample], EVERYTHING, 0), build_graphs([other, moved], EVERYTHING, 0).select([1])
     for name, array in alone.arrays().items():
-        np.testing.assert_allclose(together.arrays()[name], array, rtol=1e-4, atol=1e-4, err_msg=name)
+        tolerance = 2e-3 if array.dtype == np.float16 else 1e-4
+        np.testing.assert_allclose(together.arrays()[name], array, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
@@ -146,7 +150,7 @@ def test_views_differ_and_keep_the_count():
 
 
 def test_narrowed_graphs_equal_those_built_directly():
-    samples, small = list(simulate_origami(5)), GraphSettings(KMeans(6), neighbours=3, views=2)
+    samples, small = list(simulate_origami(5)), GraphSettings(KMeans(6), neighbours=3, views=2, probes=PROBES)
     narrowed, direct = small.narrow(build_graphs(samples, EVERYTHING, 4)), build_graphs(samples, small, 4)
     np.testing.assert_equal(narrowed.arrays(), direct.arrays())
 

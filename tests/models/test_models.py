@@ -20,7 +20,12 @@ from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.steps import Stepper
 
 ORIGAMI = list(simulate_origami(7, seed=2))
-EVERY_MODEL = [{"model": "invariant"}, {"model": "lcf"}, *({"model": "hcf", "convolution": c} for c in CONVOLUTIONS)]
+EVERY_MODEL = [
+    {"model": "multiscale"},
+    {"model": "invariant"},
+    {"model": "lcf"},
+    *({"model": "hcf", "convolution": c} for c in CONVOLUTIONS),
+]
 
 
 def untrained(samples, **values):
@@ -106,7 +111,7 @@ def test_locnet_in_chunks_holds_less_and_predicts_the_same(monkeypatch):
     assert held_chunked < held_whole / 10
 
 
-@pytest.mark.parametrize("model", ["hcf", "invariant"])
+@pytest.mark.parametrize("model", ["hcf", "invariant", "multiscale"])
 def test_padding_changes_neither_outputs_nor_gradients_nor_statistics(model):
     plain, graphs, _ = untrained(ORIGAMI, model=model)
     padded, angles = copy.deepcopy(plain), torch.rand(7).double()
@@ -116,7 +121,7 @@ def test_padding_changes_neither_outputs_nor_gradients_nor_statistics(model):
     torch.testing.assert_close(padded.state_dict(), plain.state_dict())
 
 
-@pytest.mark.parametrize("model", ["hcf", "invariant"])
+@pytest.mark.parametrize("model", ["hcf", "invariant", "multiscale"])
 def test_a_padded_step_never_reads_a_value_back_from_its_device(model):
     """A CUDA graph could not replay that. The meta device has no values, and so fails wherever one is asked for."""
     network, graphs, recipe = untrained(ORIGAMI, model=model)
@@ -135,9 +140,10 @@ def test_training_rotates_about_z_and_never_mirrors():
 
 
 @pytest.mark.parametrize("samples", [ORIGAMI, list(simulate_cells(4, difference="depth"))], ids=["2D", "3D"])
+@pytest.mark.parametrize("model", ["multiscale", "invariant"])
 @given(st.integers(0, 2**32 - 1))
-def test_the_default_model_ignores_rotation_translation_and_order_but_not_mirroring_or_size(samples, seed):
-    network, _, recipe = untrained(samples, views=2)
+def test_our_models_ignore_rotation_translation_and_order_but_not_mirroring_or_size(samples, model, seed):
+    network, _, recipe = untrained(samples, views=2, model=model)
     random = np.random.default_rng(seed)
     sample, angle = samples[random.integers(len(samples))], random.uniform(0, 7)
     dimensions = sample.layout.dimensions
@@ -165,7 +171,7 @@ def test_samples_with_few_flat_or_no_clusters_train_and_predict_finitely(values)
     np.testing.assert_allclose(probabilities[3], 1 / 7)
 
 
-@pytest.mark.parametrize("model", ["invariant", "hcf", "lcf"])
+@pytest.mark.parametrize("model", ["multiscale", "invariant", "hcf", "lcf"])
 @pytest.mark.parametrize("difference", ["depth", "overlap"])
 def test_every_model_sees_z_and_channels(model, difference):
     [cell] = simulate_cells(1, difference=difference, localizations=300)

@@ -7,6 +7,8 @@ from scipy.special import softmax
 from clusternet_ray.graphs import GraphSettings, build_graphs
 from clusternet_ray.graphs.clusterings import KMeans
 from clusternet_ray.graphs.features import SPACING_NAMES, feature_names
+from clusternet_ray.graphs.neighbourhoods import Rings
+from clusternet_ray.graphs.probes import Probes, probe_columns
 from clusternet_ray.reporting.importance import ALL_FEATURES, CLUSTER_BUDGET, Importance, permutation_importance
 from clusternet_ray.samples import Layout, Sample
 
@@ -59,3 +61,18 @@ def test_the_work_is_bounded_and_a_rare_class_survives(graphs):
     found = permutation_importance(predict, many, labels, Layout(), np.random.default_rng(0))
     assert sum(evaluated) <= CLUSTER_BUDGET * (len(found) + 1)
     assert found["count"].auroc_drop == 0
+
+
+def test_a_model_that_reads_one_ring_relies_on_that_distance_alone():
+    random, rings = np.random.default_rng(0), Rings(0.1, 9.0)
+    samples = [Sample("", random.normal(0, 1 + label, (100, 2)), unit="nm") for label in LABELS]
+    graphs = build_graphs(samples, GraphSettings(KMeans(5), probes=Probes(20, rings)), seed=0)
+    column = probe_columns(samples[0].layout)["counts"][5, 0]
+
+    def predict(graphs):
+        means = graphs.probes[:, column].astype(float).reshape(-1, 20).mean(axis=1)
+        return softmax(np.outer(means - means.mean(), [5, -5]), axis=1)
+
+    found = permutation_importance(predict, graphs, LABELS, samples[0].layout, random, rings)
+    assert {name for name, own in found.items() if own.loss_rise} == {"neighbours at 0.28 to 0.56 nm", ALL_FEATURES}
+    assert found["neighbours at 0.28 to 0.56 nm"].auroc_drop == pytest.approx(0.5, abs=0.12)

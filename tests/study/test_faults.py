@@ -109,13 +109,14 @@ def test_a_time_budget_ends_a_long_fold_cleanly(grid, tmp_path):
     (tmp_path / "long.yaml").write_text("epochs: 100000\nviews: 1\n")
     output = run(*grid[0], "--space", tmp_path / "long.yaml", "--out", tmp_path / "study", "--minutes", 0.8, code=3)
     assert "The time is up" in output
+    assert "Run the same command again" in output
     assert [row["state"] for row in rows(tmp_path / "study" / "trials.csv")] == ["unfinished"]
     assert list((tmp_path / "study").glob("trials/1/resume-*.safetensors"))
 
 
 @pytest.mark.parametrize(
     ("slow_step", "advice"),
-    [("readers.parquet.read", "more --minutes"), ("study.results.statistics", "same command again")],
+    [("readers.parquet.read", "not all been read"), ("study.results.statistics", "No training was done")],
 )
 def test_a_time_budget_also_ends_reading_and_results(grid, tmp_path, monkeypatch, slow_step, advice):
     study = shutil.copytree(grid[1], tmp_path / "study") if "results" in slow_step else tmp_path / "study"

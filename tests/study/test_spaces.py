@@ -8,7 +8,15 @@ from clusternet_ray.study.search import Proposer
 from clusternet_ray.study.spaces import load_space, shipped_spaces, space_text
 from clusternet_ray.training.recipe import OPTIONS
 
-AUTOMATIC = {"k": 16, "views": 16, "batch_size": 32, "epochs": 80}
+AUTOMATIC = {
+    "k": 16,
+    "views": 16,
+    "batch_size": 32,
+    "epochs": 80,
+    "probes": 64,
+    "inner_radius": 7.3,
+    "outer_radius": 900.0,
+}
 
 
 def from_text(tmp_path, text, encoding="utf-8"):
@@ -35,10 +43,10 @@ def exhaust(space, earlier=(), merit=lambda values: 0.5):
 
 def test_the_shipped_spaces_hold_what_they_say():
     sizes = {name: load_space(name).fitted(AUTOMATIC).size() for name in shipped_spaces()}
-    assert sizes == dict.fromkeys(sizes, 1) | {"default": 6, "paper_cells": 16, "explore": float("inf")}
+    assert sizes == dict.fromkeys(sizes, 1) | {"default": 5, "paper_cells": 16, "explore": float("inf")}
     quick, default = (load_space(name).fitted(AUTOMATIC).points() for name in ("quick", "default"))
     assert default[0] == quick[0]
-    assert [sum(point[name] != value for name, value in quick[0].items()) for point in default[1:]] == [1] * 5
+    assert [sum(point[name] != value for name, value in quick[0].items()) for point in default[1:]] == [1] * 4
 
 
 def test_a_conditional_grid_gives_each_point_once():

@@ -322,8 +322,8 @@ def test_a_url_is_no_path(grid, tmp_path, monkeypatch, url):
 def test_graphs_are_right_when_their_cache_is_replaced_while_it_is_read(moved, monkeypatch):
     study = Study.open(moved[1])
     recipe = Recipe.from_values(study.trials()[0].values)
-    expected, path = load_graphs(study, recipe), cache_path(study, recipe)
-    wider = load_graphs(study, replace(recipe, graphs=replace(recipe.graphs, views=3)))
+    expected, path = load_graphs(study, recipe.graphs), cache_path(study, recipe.graphs)
+    wider = load_graphs(study, replace(recipe.graphs, views=3))
     notes, safe_open = read_notes(path) | {"views": 3}, safetensors.safe_open
 
     def open_and_replace(name, *arguments):
@@ -334,4 +334,4 @@ def test_graphs_are_right_when_their_cache_is_replaced_while_it_is_read(moved, m
 
     monkeypatch.setattr(safetensors, "safe_open", open_and_replace)
     for _ in range(2):
-        np.testing.assert_equal(load_graphs(study, recipe).arrays(), expected.arrays())
+        np.testing.assert_equal(load_graphs(study, recipe.graphs).arrays(), expected.arrays())

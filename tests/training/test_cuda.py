@@ -21,6 +21,7 @@ GENTLE = {"epochs": 3, "batch_size": 16, "full_batches": False, "learning_rate":
     "values",
     [
         {},
+        {"model": "invariant"},
         UNEVEN,
         UNEVEN | {"model": "hcf"},
         {"model": "lcf"},
@@ -54,7 +55,7 @@ def test_quick_learns_on_a_gpu(difference):
     assert cross_validate(samples, shipped_values("quick", samples) | {"views": 2}, 0, "cuda").scores.auroc > 0.9
 
 
-@pytest.mark.parametrize("model", ["invariant", "hcf"])
+@pytest.mark.parametrize("model", ["multiscale", "invariant", "hcf"])
 def test_recapturing_keeps_every_graph_until_the_folds_end(model, monkeypatch):
     monkeypatch.setattr(steps, "SPARE_ROWS", 1.0)
     alive, release = [], steps.Stepper.release

@@ -9,12 +9,13 @@ from validation import cross_validate, make_task, shipped_values
 
 from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import InputError
+from clusternet_ray.estimator import ClusterNetClassifier
 from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.stats.scores import balanced_loss, log_softmax
 from clusternet_ray.training.checks import find_copies, training_problems
-from clusternet_ray.training.fit import OutOfTime, fit_folds, fit_temperature
+from clusternet_ray.training.fit import OutOfTime, Task, fit_folds, fit_temperature
 from clusternet_ray.training.recipe import Training
 from clusternet_ray.training.splits import RESERVED, TEST, TRAINING, VALIDATION, assign_roles, number_blocks, reserve
 from clusternet_ray.training.steps import FlatAdam, step_rates
@@ -86,6 +87,9 @@ def test_test_samples_and_their_labels_leave_no_trace_in_the_weights(space):
     features[task.graphs.nodes_of(task.graphs.graphs_of(fold.test).ravel())] *= 7
     labels[fold.test] = 0
     changed = replace(task, graphs=replace(task.graphs, features=features), labels=labels)
+    if task.degraded is not None:
+        samples = [replace(s, points=s.points * 3) if n in fold.test else s for n, s in enumerate(ORIGAMI)]
+        changed = Task.build(task.recipe, samples, labels, task.seed)
     [(_, before)], [(_, after)] = fit_folds(task, [fold]), fit_folds(changed, [fold])
     np.testing.assert_equal(after.weights, before.weights)
     assert not np.allclose(after.test, before.test)
@@ -159,11 +163,14 @@ def test_temperature_undoes_overconfidence_and_resists_a_tiny_perfect_set():
 
 def test_the_unit_of_the_coordinates_does_not_matter():
     microns = [replace(sample, points=sample.points / 1024) for sample in ORIGAMI]
-    in_nm, in_microns = (cross_validate(samples, {"epochs": 3}, 0).probabilities for samples in (ORIGAMI, microns))
+    in_nm, in_microns = (
+        cross_validate(samples, {"epochs": 3, "inner_radius": 1 / unit, "outer_radius": 50 / unit}, 0).probabilities
+        for samples, unit in ((ORIGAMI, 1), (microns, 1024))
+    )
     np.testing.assert_allclose(in_nm, in_microns, atol=2e-3)
 
 
-@pytest.mark.parametrize("model", ["invariant", "hcf"])
+@pytest.mark.parametrize("model", ["multiscale", "invariant", "hcf"])
 @pytest.mark.parametrize("difference", ["depth", "overlap"])
 def test_z_and_channels_carry_what_the_plane_alone_does_not(difference, model):
     samples = list(simulate_cells(80, patients=80, localizations=600, difference=difference))
@@ -176,3 +183,32 @@ def test_z_and_channels_carry_what_the_plane_alone_does_not(difference, model):
 def test_quick_on_real_origami(real_data):
     samples = read_dataset(real_data / "origami").samples
     assert cross_validate(samples, shipped_values("quick", samples), 0).scores.balanced_accuracy >= 0.96
+
+
+def test_degraded_graphs_are_drawn_for_training_alone_and_say_nothing_of_the_class():
+    task, [fold, *_] = make_task(ORIGAMI[:40], {"views": 4, "degraded": 0.3}, seed=0)
+    graphs, labels, chances = task.draws(fold.training)
+    is_degraded = graphs >= len(task.graphs)
+    samples = np.where(is_degraded, (graphs - len(task.graphs)) // 2, graphs // 4)
+    assert set(samples) == set(fold.training)
+    np.testing.assert_array_equal(labels, task.labels[samples])
+    np.testing.assert_allclose(np.bincount(labels, chances * is_degraded), 0.3 / 7)
+    np.testing.assert_allclose(np.bincount(labels, chances), 1 / 7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("difference", "least"), [("rings", 0.97), ("offset", 0.97), ("density", 0.9)])
+def test_quick_sees_the_nanoscale_and_a_true_difference_in_density(difference, least):
+    samples = list(simulate_cells(60, patients=30, difference=difference, localizations=2500))
+    assert cross_validate(samples, shipped_values("quick", samples) | {"views": 6}, 0).scores.auroc > least
+
+
+@pytest.mark.slow
+def test_degraded_copies_make_the_model_hold_up_on_thinned_samples():
+    samples, new = list(simulate_origami(140, seed=1)), list(simulate_origami(140, seed=2))
+    thinned = [replace(sample, points=sample.points[::3]) for sample in new]
+    accuracy = {}
+    for share in (0, 0.3):
+        classifier = ClusterNetClassifier({"degraded": share}, networks=1).fit(samples, [s.label for s in samples])
+        accuracy[share] = classifier.score(thinned, [s.label for s in new])
+    assert accuracy[0.3] > max(accuracy[0] + 0.1, 0.7)

@@ -71,9 +71,10 @@ def fit_trial(study: Study, trial: Trial, folds: Sequence[int], device: str, dea
     todo = [study.splits.fold(number) for number in folds if not is_whole(trial.fold_path(number))]
     if not todo:
         return
-    graphs = load_graphs(study, recipe)
+    graphs = load_graphs(study, recipe.graphs)
+    degraded = load_graphs(study, recipe.degraded_graphs) if recipe.degraded_graphs else None
     checkpoints = {fold.number: trial.folder / f"resume-{fold.number}.safetensors" for fold in todo}
-    task = Task(recipe, graphs, study.splits.labels, study.layout, study.seed)
+    task = Task(recipe, graphs, study.splits.labels, study.layout, study.seed, degraded)
     for fold, fitted in fit_folds(task, todo, device, checkpoints, deadline):
         arrays = {"outputs/validation": fitted.validation, "outputs/test": fitted.test, "outputs/curve": fitted.curve}
         arrays |= {f"weights/{name}": weights for name, weights in fitted.weights.items()}
