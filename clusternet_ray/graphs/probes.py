@@ -25,7 +25,7 @@ THINNEST_SHARE = 0.2
 MOST_BLUR = 6.0  # as a standard deviation, in inner radii
 BACKGROUND_SHARE = 0.1
 # The shares of the copies that are thinned and blurred. Together they exceed 1, so some copies are both.
-THINNED, BLURRED = 0.7, 0.5
+THINNED, BLURRED = 0.65, 0.45
 PEAK_PROBES = 64
 FEWEST_KEPT = 8  # localizations
 
@@ -46,6 +46,7 @@ def probe_columns(layout: Layout) -> dict[str, np.ndarray]:
         "lopsidedness": (BANDS, ORDERS),
         "elevation": (BANDS, 2 if layout.dimensions == 3 else 0),
         "channel": (len(layout.channels),),  # 1 for the probe's own
+        "kinship": (RINGS, 1 if layout.channels else 0),  # the contrast of its own channel, less that of all channels
     }
     columns, first = {}, 0
     for name, shape in shapes.items():
@@ -70,16 +71,19 @@ def probe_views(
     shape = (views, probes.count, -1)
     counts = found.counts.reshape(shape)
     logarithms = np.log1p(counts)
+    contrast = logarithms - np.log1p(counts.mean(axis=1, keepdims=True))
     parts = [
         logarithms,
-        logarithms - np.log1p(counts.mean(axis=1, keepdims=True)),
+        contrast,
         np.log(np.maximum(found.distances / probes.rings.inner, NEAREST)).reshape(shape),
         found.lopsidedness.reshape(shape),
     ]
     if points.shape[1] == 3:
         parts.append(found.elevation.reshape(shape))
     if channel_count:
-        parts.append(np.eye(channel_count)[channels[rows]].reshape(shape))
+        own = np.eye(channel_count)[channels[rows]].reshape(shape)
+        by_channel = contrast.reshape(*shape[:2], RINGS, channel_count)
+        parts += [own, np.einsum("vprc,vpc->vpr", by_channel, own - 1 / channel_count)]
     return points[rows].reshape(shape), np.concatenate(parts, axis=2, dtype=np.float16)
 
 

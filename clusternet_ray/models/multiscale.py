@@ -24,7 +24,7 @@ from clusternet_ray.settings import LENGTH, setting
 
 SCALING_PROBES = 20_000  # ample for means and spreads
 PROBE_LEARNING_FACTOR = 6.0  # at the graph layers' rate, the probes' MLP does not find rare structures in time
-PROBE_WEIGHT = 0.6  # of that branch in the answer
+PROBE_WEIGHT = 0.7  # of that branch in the answer
 JITTER = 0.15  # standard deviations by which training shifts each feature of all of a graph's probes
 
 
@@ -38,7 +38,7 @@ class Multiscale(Invariant):
     probes: int = setting(128, "Localizations per view whose neighbourhoods are measured.", 1, 4096)
     inner_radius: float = setting(10.0, "Radius of the smallest ring around a probe.", 1e-12, 1e12, unit=LENGTH)
     outer_radius: float = setting(1500.0, "Radius of the largest ring.", 1e-12, 1e12, unit=LENGTH)
-    degraded: float = setting(0.5, "Share of training draws that are thinned, blurred or noisy copies.", 0, 0.9)
+    degraded: float = setting(0.4, "Share of training draws that are thinned, blurred or noisy copies.", 0, 0.9)
 
     def __post_init__(self) -> None:
         if self.outer_radius <= self.inner_radius:

@@ -103,7 +103,7 @@ def _probe_features(layout: Layout, rings: Rings) -> dict[str, list[int]]:
     for band, (inner, outer) in enumerate(pairwise(edges)):
         both_rings = slice(2 * band, 2 * band + 2)
         groups[f"neighbours at {inner} to {outer}{unit}"] = [
-            columns[kind][both_rings] for kind in ("counts", "contrast")
+            columns[kind][both_rings] for kind in ("counts", "contrast", "kinship")
         ]
         groups[f"directions at {inner} to {outer}{unit}"] = [
             columns[kind][band] for kind in ("lopsidedness", "elevation")

@@ -147,7 +147,7 @@ def publish_maps(
         "roles": subjects.roles,
         "labels": [places.get(label) for label in subjects.labels],
         "predicted": [places.get(name) for name in subjects.predicted],
-        "confidence": subjects.probabilities.max(axis=1).round(3).tolist(),
+        "confidence": subjects.probabilities.max(axis=1).round(2).tolist(),
         "shown": subjects.shown_as.tolist(),
         "seen": subjects.seen.astype(int).tolist(),
         "wrong": subjects.wrong.astype(int).tolist(),

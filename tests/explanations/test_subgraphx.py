@@ -93,7 +93,8 @@ def test_sampled_rewards_average_to_the_exact_ones(blobs, network_and_graph):
 def test_removed_clusters_leave_no_trace(blobs, network_and_graph, model, round_scales):
     network, graph = network_and_graph(blobs(12), model)
     removed = np.isin(np.arange(12), [0, 5, 11])
-    rows = {12: removed} | ({} if graph.points is None else {len(graph.points): removed.repeat(graph.point_counts)})
+    counts = [own for own in (1, graph.point_counts, graph.probe_counts) if own is not None]
+    rows = {len(removed.repeat(own)): removed.repeat(own) for own in counts}
     altered = {}
     for name, array in graph.arrays().items():
         if array.dtype.kind == "f":

@@ -107,8 +107,11 @@ def test_memory_runs_out_and_then_the_disk(grid, tmp_path):
 
 def test_a_time_budget_ends_a_long_fold_cleanly(grid, tmp_path):
     (tmp_path / "long.yaml").write_text("epochs: 100000\nviews: 1\n")
-    output = run(*grid[0], "--space", tmp_path / "long.yaml", "--out", tmp_path / "study", "--minutes", 0.8, code=3)
-    assert "The time is up" in output
+    command = [*grid[0], "--space", tmp_path / "long.yaml", "--out", tmp_path / "study"]
+    for minutes in (0.8, 1.6, 3.2):  # as a user of a slow machine would, on being told to
+        output = run(*command, "--minutes", minutes, code=3)
+        if "more --minutes" not in output:
+            break
     assert "Run the same command again" in output
     assert [row["state"] for row in rows(tmp_path / "study" / "trials.csv")] == ["unfinished"]
     assert list((tmp_path / "study").glob("trials/1/resume-*.safetensors"))

@@ -219,7 +219,7 @@ def test_an_adaptive_search_prunes_and_says_that_its_headline_may_be_optimistic(
     assert len({row["learning_rate"] for row in table}) == len(table) == 12
     assert {(row["state"], row["folds"]) for row in table} == {("complete", "3"), ("pruned", "2")}
     assert "may be optimistic" in " ".join(verdict(found))
-    assert len(list(tmp_path.glob("cache/*"))) == 1
+    assert len(list(tmp_path.glob("cache/graphs-*"))) == 2  # all trials share the graphs and their degraded copies
 
 
 def test_results_that_lost_their_description_are_not_adopted(moved):
