@@ -70,7 +70,7 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
         folds = [Fold(n, np.flatnonzero(~row), np.flatnonzero(row), labels[:0]) for n, row in enumerate(held_out)]
         measures = measure(samples)
         rings = automatic_rings([samples[number] for number in measured_samples(len(samples))])
-        automatic = automatic_values(measures["localizations"], rings, 1 - 1 / parts)
+        automatic = automatic_values(measures["localizations"], layout, rings, 1 - 1 / parts)
         recipe = Recipe.from_values(automatic | dict(self.settings or {}))
         task = Task.build(recipe, samples, labels, self.seed)
         with torch_threads(1):

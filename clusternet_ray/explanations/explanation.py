@@ -18,6 +18,8 @@ from clusternet_ray.training.fit import torch_threads
 
 SLIGHT_FIDELITY = 0.05
 
+PROBES_PER_CLUSTER = 8  # on average
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -109,9 +111,12 @@ def explain_row(classifier: Classifier, row: Row, size: int, network: str | None
 
 def explained_graph(classifier: Classifier, sample: Sample) -> GraphSet:
     """The sample's first view: the only clustering that holds all its localizations."""
-    return build_graphs(
-        [conform(sample, classifier.layout)], replace(classifier.recipe.graphs, views=1), classifier.seed
-    )
+    sample, settings = conform(sample, classifier.layout), replace(classifier.recipe.graphs, views=1)
+    if settings.probes:  # with one view's usual probes, chance would decide which clusters have any
+        clusters = int(explained_labels(classifier, sample).max()) + 1
+        count = max(settings.probes.count, PROBES_PER_CLUSTER * clusters)
+        settings = replace(settings, probes=replace(settings.probes, count=count))
+    return build_graphs([sample], settings, classifier.seed)
 
 
 def explained_labels(classifier: Classifier, sample: Sample) -> np.ndarray:

@@ -22,15 +22,16 @@ MIN_CLUSTER_POINTS = 3
 CHUNK_POINTS = 500_000  # clustered localizations held at once
 
 
-def standard_order(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def standard_order(points: np.ndarray, channels: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The centred points sorted by their distance from the centre, and the rows they came from.
 
     Random choices are made by place in this order, so they survive shifting, rotating and reordering the file.
+    The `channels` decide among localizations at the same position.
     """
     centred, distances = _centre(np.ascontiguousarray(points, dtype=np.float64))
     order = distances.argsort()
     if _has_ties(distances, order):
-        order = np.lexsort((*centred.T, distances))
+        order = np.lexsort((*(() if channels is None else [channels]), *centred.T, distances))
     return centred.take(order, axis=0), order
 
 
@@ -191,7 +192,7 @@ def cluster_labels(sample: Sample, clustering: Clustering, seed: int) -> np.ndar
 
 
 def _views(sample: Sample, settings: GraphSettings, seed: int) -> Iterator[_View]:
-    points, order = standard_order(sample.points)
+    points, order = standard_order(sample.points, sample.channels if settings.probes else None)
     channels = None if sample.channels is None else sample.channels[order]
     if settings.degraded:
         assert settings.probes

@@ -21,6 +21,8 @@ BAND_BUDGET = 400  # neighbours per probe; a band that would hold more sees a ra
 PILOTS = 32  # localizations whose neighbours tell how crowded the next band will be
 SPACING_PROBES, MEASURED_SAMPLES = 64, 32  # are enough to tell a cohort's scales
 RING_SPAN = 150  # from the inner radius to the outer one, unless the samples are smaller
+# Coordinates on a grid put many neighbours at exactly the inner radius, where rounding would decide their ring.
+EDGE_MARGIN = 1.013
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Rings:
 
     @property
     def radii(self) -> np.ndarray:
-        return self.inner * (self.outer / self.inner) ** (np.arange(RINGS) / (RINGS - 1))
+        return EDGE_MARGIN * self.inner * (self.outer / self.inner) ** (np.arange(RINGS) / (RINGS - 1))
 
 
 class Neighbourhoods(NamedTuple):

@@ -55,6 +55,10 @@ def probe_columns(layout: Layout) -> dict[str, np.ndarray]:
     return columns
 
 
+def probe_width(layout: Layout) -> int:
+    return sum(columns.size for columns in probe_columns(layout).values())
+
+
 def probe_views(
     points: np.ndarray, channels: np.ndarray | None, channel_count: int, probes: Probes, views: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +113,9 @@ def degraded_copies(sample: Sample, rings: Rings, count: int, seed: int) -> Iter
     Its points must be in standard order.
     """
     points = sample.points
-    # Samples that met the same faults would teach the network only a few.
-    random = np.random.default_rng([seed, len(points)])
+    # Samples that met the same faults would teach the network only a few. This tells them apart in any unit.
+    halfway, farthest = np.linalg.norm(points[[len(points) // 2, -1]], axis=1)
+    random = np.random.default_rng([seed, len(points), round(997 * halfway / (farthest or 1))])
     low, high = points.min(axis=0), points.max(axis=0)
     most_blur = min(peak_width(points.take(random.permutation(len(points)), axis=0), rings), MOST_BLUR * rings.inner)
     for _ in range(count):

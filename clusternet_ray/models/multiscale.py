@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.graphs.neighbourhoods import Rings
-from clusternet_ray.graphs.probes import Probes, probe_columns
+from clusternet_ray.graphs.probes import Probes, probe_width
 from clusternet_ray.models.batches import Batch, Tables
 from clusternet_ray.models.invariant import Invariant, InvariantNet, Standardise
 from clusternet_ray.models.network import Embedding, Network, segment_sum
@@ -34,6 +34,11 @@ class Multiscale(Invariant):
         "a network of clusternet-ray's own design that joins the graph of clusters with the neighbourhoods of single "
         "localizations, and is invariant to rotation about the optical axis"
     )
+    training_details = (
+        "The graph branch and the probe branch were trained with separate losses, the latter at "
+        f"{PROBE_LEARNING_FACTOR:g} times that learning rate, and their logits were averaged with a weight of "
+        f"{PROBE_WEIGHT:g} for the probes."
+    )
 
     probes: int = setting(128, "Localizations per view whose neighbourhoods are measured.", 1, 4096)
     inner_radius: float = setting(10.0, "Radius of the smallest ring around a probe.", 1e-12, 1e12, unit=LENGTH)
@@ -44,7 +49,7 @@ class Multiscale(Invariant):
         if self.outer_radius <= self.inner_radius:
             raise InputError(
                 f"outer_radius is {self.outer_radius:g}, and must be above inner_radius, {self.inner_radius:g}. "
-                "Both are in the data's unit."
+                "Give both in the data's unit, since one that is left to `auto` does not follow the other."
             )
 
     @property
@@ -64,7 +69,7 @@ class MultiscaleNet(InvariantNet):
 
     def __init__(self, settings: Multiscale, layout: Layout, classes: int) -> None:
         super().__init__(settings, layout, classes)
-        features, width = sum(columns.size for columns in probe_columns(layout).values()), settings.width
+        features, width = probe_width(layout), settings.width
         self.scale_probes = Standardise(features)
         self.probe_layers = nn.Sequential(
             nn.Linear(features, width), nn.ReLU(inplace=True), nn.Linear(width, width), nn.ReLU(inplace=True)

@@ -91,6 +91,7 @@ class Architecture(ABC):
     """A model: a frozen dataclass whose fields are made with `setting`, with its description and its needs."""
 
     title: ClassVar[str]  # for the report, in "the graphs were classified by ..."
+    training_details: ClassVar[str] = ""  # sentences for the report, after those on the optimizer
     libraries: ClassVar[tuple[str, ...]] = ()  # that it is built on beside torch, for the report
     is_large: ClassVar[bool] = False  # whether a trial needs a whole GPU
     is_rotated: ClassVar[bool] = False  # whether it reads `Batch.rotated`, and so trains on turned samples

@@ -29,7 +29,7 @@ def textbook_statistics(samples: Sequence[Sample], rings: Rings, probes: int) ->
     """The inputs of two baselines, with a row for each sample."""
     correlations, nanoclusters = [], []
     for sample in samples:
-        points, order = standard_order(sample.points)
+        points, order = standard_order(sample.points, sample.channels)
         channels = np.zeros(len(points), int) if sample.channels is None else sample.channels[order]
         count = max(len(sample.channel_names), 1)
         correlations.append(np.log(pair_correlation(points, channels, count, rings, probes)).ravel())

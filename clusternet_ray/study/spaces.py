@@ -15,6 +15,7 @@ import yaml
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.messages import suggest
 from clusternet_ray.models import MODELS, Architecture
+from clusternet_ray.models.multiscale import Multiscale
 from clusternet_ray.settings import Setting, Value, Values, declared, setting
 from clusternet_ray.storage import local_path
 from clusternet_ray.training.recipe import AUTOMATIC, CHOICES, OPTIONS, Recipe, applicable_settings
@@ -80,7 +81,12 @@ class Space:
             if not isinstance(domain, Range):
                 values = (v.resolve(automatic[name], rules[name]) if isinstance(v, Auto) else v for v in domain)
                 domains[name] = tuple(dict.fromkeys(values))
-        return replace(self, domains=domains)
+        fitted = replace(self, domains=domains)
+        for branch in fitted.branches():  # a search must not stumble on radii in the wrong order halfway through
+            if branch["model"] == ("multiscale",):
+                inner, outer = (_ends(branch[name]) for name in ("inner_radius", "outer_radius"))
+                Multiscale(inner_radius=max(inner), outer_radius=min(outer))
+        return fitted
 
     def is_automatic(self, name: str) -> bool:
         domain = self.domains.get(name, (Auto(),))
@@ -133,6 +139,10 @@ class Space:
             all(name in values and values[name] in domain for name, domain in branch.items())  # type: ignore[operator]
             for branch in self.branches()
         )
+
+
+def _ends(domain: Domain) -> tuple[Any, ...]:
+    return (domain.low, domain.high) if isinstance(domain, Range) else domain
 
 
 def shipped_spaces() -> list[str]:

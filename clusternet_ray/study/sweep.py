@@ -183,7 +183,7 @@ def run_trials(
     study: Study, space: Space, cluster: Cluster, tracking_uri: str | None, budget: Budget, progress: Progress
 ) -> Summary:
     _introduce(study, progress)
-    automatic = automatic_values(study.cohort.localizations[~study.splits.reserved], study.rings)
+    automatic = automatic_values(study.cohort.localizations[~study.splits.reserved], study.layout, study.rings)
     fitted = space.fitted(automatic)
     used = {name for branch in fitted.branches() for name in branch}
     chosen = [f"{name}={value:g}" for name, value in automatic.items() if name in used and space.is_automatic(name)]

@@ -10,9 +10,11 @@ import numpy as np
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import CLUSTERINGS, GraphSettings
 from clusternet_ray.graphs.neighbourhoods import Rings
+from clusternet_ray.graphs.probes import probe_width
 from clusternet_ray.messages import suggest
 from clusternet_ray.models import MODELS, Architecture
 from clusternet_ray.plugins import Registry
+from clusternet_ray.samples import Layout
 from clusternet_ray.settings import Setting, Values, declared, from_values, setting, values_of
 
 CHOICES = {
@@ -28,7 +30,7 @@ OPTIONS: dict[str, Registry[Any]] = {"clustering": CLUSTERINGS, "model": MODELS}
 AUTOMATIC = ("k", "views", "probes", "inner_radius", "outer_radius", "batch_size", "epochs")
 TRAINING_SHARE = 0.64
 FEWEST_PER_CLUSTER = 8  # localizations, on average
-MOST_PROBES = 4_000_000  # in a study's graphs, which bounds their memory
+MOST_PROBE_INPUTS = 250_000_000  # of two bytes each, in a study's graphs
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def _option_values(choice: str, option: object) -> Values:
 
 
 def automatic_values(
-    localizations: np.ndarray, rings: Rings, training_share: float = TRAINING_SHARE
+    localizations: np.ndarray, layout: Layout, rings: Rings, training_share: float = TRAINING_SHARE
 ) -> dict[str, float]:
     """`localizations` holds each sample's count. Labels play no part."""
     samples, typical = len(localizations), float(np.median(localizations))
@@ -125,10 +127,11 @@ def automatic_values(
     batch_size = 32 if samples < 5000 else 64
     steps = 400 * max(1, samples / 250) ** 0.55
     probes = max(32, typical / 2 / views)  # the views together need no more than half of the localizations
+    affordable = MOST_PROBE_INPUTS / (samples * views * probe_width(layout))
     return {
         "k": automatic_clusters(localizations),
         "views": views,
-        "probes": int(np.clip(min(probes, MOST_PROBES / (samples * views)), 16, 128)),
+        "probes": int(np.clip(min(probes, affordable), 16, 128)),
         "inner_radius": rings.inner,
         "outer_radius": rings.outer,
         "batch_size": batch_size,

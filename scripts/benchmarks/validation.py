@@ -36,7 +36,8 @@ def shipped_values(space: str, samples: Sequence[Sample]) -> Values:
 
 
 def space_points(space: str | Mapping[str, object], samples: Sequence[Sample]) -> list[Values]:
-    automatic = automatic_values(np.array([len(sample.points) for sample in samples]), rings_of(samples))
+    counts = np.array([len(sample.points) for sample in samples])
+    automatic = automatic_values(counts, samples[0].layout, rings_of(samples))
     return load_space(space).fitted(automatic).points()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.explanations import folder
-from clusternet_ray.explanations.explanation import explain_sample
+from clusternet_ray.explanations.explanation import explain_sample, explained_graph
 from clusternet_ray.explanations.folder import explain
 from clusternet_ray.explanations.picture import caption, explanation_figure
 from clusternet_ray.models import MODELS
@@ -131,3 +131,10 @@ def test_a_small_subgraph_in_a_large_sample_is_also_shown_enlarged(blobs, classi
     assert "raise --budget" in explanation.note
     assert f"Fid+ {explanation.subgraph.fidelity_plus:+.2f}" in whole.get_title()
     assert {text.get_text() for text in enlarged.texts} == {str(node) for node in explanation.subgraph.nodes}
+
+
+def test_nearly_every_explained_cluster_has_probes(blobs, untrained):
+    sample = blobs(60)
+    graph = explained_graph(untrained(sample, "multiscale"), sample)
+    assert graph.sizes[0] == 60
+    assert np.mean(graph.probe_counts > 0) > 0.97

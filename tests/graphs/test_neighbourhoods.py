@@ -16,7 +16,7 @@ from clusternet_ray.graphs.neighbourhoods import (
     choose_probes,
     measure_neighbourhoods,
 )
-from clusternet_ray.graphs.probes import THINNEST_SHARE, Probes, degraded_copies, probe_columns
+from clusternet_ray.graphs.probes import THINNEST_SHARE, Probes, degraded_copies, peak_width, probe_columns
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 
@@ -42,7 +42,7 @@ def test_counts_distances_and_directions_equal_those_of_all_pairs(seed, count, d
         counts = [np.bincount(ring[others == channel], minlength=15)[:14] for channel in range(channel_count)]
         np.testing.assert_array_equal(found.counts[row].T, counts)
         ranked = np.append(np.sort(distances), np.full(64, np.inf))[np.array(NEIGHBOUR_RANKS) - 1]
-        np.testing.assert_allclose(found.distances[row], ranked.clip(max=rings.outer), rtol=1e-5)
+        np.testing.assert_allclose(found.distances[row], ranked.clip(max=rings.radii[-1]), rtol=1e-5)
         for band in range(7):
             angles = np.angle(offsets[(ring // 2 == band) & (distances > 0), :2] @ [1, 1j])
             power = np.abs(np.exp(1j * np.outer([1, 2, 3, 4], angles)).sum(axis=1)) ** 2
@@ -98,6 +98,42 @@ def test_every_column_of_a_probe_has_a_name(difference):
     columns = probe_columns(cell.layout)
     assert np.concatenate(list(columns.values()), axis=None).tolist() == list(range(graphs.probes.shape[1]))
     assert graphs.probes[:, columns["channel"]].sum() == (40 if cell.channel_names else 0)
+
+
+def test_probes_on_a_grid_survive_rounding_and_reordering():
+    random = np.random.default_rng(0)
+    points, channels = 10.0 * random.integers(12, size=(300, 2)), random.integers(2, size=300)
+
+    def probes(points, channels, count):
+        sample = Sample("s", points, channels=channels, channel_names=("a", "b"))
+        return build_graphs([sample], GraphSettings(KMeans(1), views=1, probes=Probes(count, Rings(10, 80))), 0).probes
+
+    np.testing.assert_array_equal(probes(points, channels, 32), probes(points[::-1], channels[::-1], 32))
+    exact, rounded = (probes(own, channels, 3000)[:, 0] for own in (points, random.normal(points, 1e-4)))
+    assert exact.mean(dtype=float) == pytest.approx(rounded.mean(dtype=float), abs=0.01)
+
+
+def test_samples_of_equal_count_meet_different_faults():
+    clouds = np.random.default_rng(0).normal(size=(2, 200, 2))
+    counts = [[len(copy.points) for copy in degraded_copies(Sample("s", own), Rings(1, 9), 8, 0)] for own in clouds]
+    assert counts[0] != counts[1]
+
+
+def test_kinship_is_positive_where_channels_keep_to_themselves_and_zero_where_they_mix():
+    points = np.repeat([[0.0, 0], [100, 0]], 20, axis=0)
+    for channels, expected in ((np.arange(40) // 20, np.log(20) / 2), (np.arange(40) % 2, np.log(10 / 11) / 2)):
+        sample = Sample("s", points, channels=channels, channel_names=("a", "b"))
+        graphs = build_graphs([sample], GraphSettings(KMeans(2), views=1, probes=Probes(40, Rings(1, 50))), 0)
+        first_ring = probe_columns(sample.layout)["kinship"][0]
+        np.testing.assert_allclose(graphs.probes[:, first_ring], expected, atol=0.01)
+
+
+@pytest.mark.parametrize("sigma", [2, 8])
+def test_the_peak_width_follows_the_size_of_the_finest_structure(sigma):
+    random = np.random.default_rng(0)
+    points = random.permutation(random.normal(random.uniform(0, 5000, (30, 2)).repeat(200, axis=0), sigma))
+    half_maximum, ring_step = 2 * sigma * np.sqrt(np.log(2)), 50 ** (1 / 13)
+    assert half_maximum <= peak_width(points, Rings(1, 50)) <= half_maximum * ring_step**2
 
 
 def test_degraded_copies_are_thinned_blurred_and_noisy_within_their_limits():

@@ -167,3 +167,9 @@ def test_a_machines_failure_teaches_the_search_nothing():
     for retry in (True, False):
         proposer.tell(Trial(None, 1, proposer.propose(), "failed", retry=retry))
     assert [trial.value for trial in proposer._optuna.trials] == [None, 0]
+
+
+@pytest.mark.parametrize("text", ["extends: default\ninner_radius: 300", "inner_radius: {low: 5, high: 1000}"])
+def test_radii_that_could_cross_are_refused_before_any_trial(tmp_path, text):
+    with pytest.raises(InputError, match="left to `auto` does not follow"):
+        from_text(tmp_path, text)
