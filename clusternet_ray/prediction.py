@@ -11,10 +11,11 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import unfamiliar_notes
-from clusternet_ray.graphs import GraphSet, GraphSettings, build_graphs
+from clusternet_ray.graphs import GraphSet
+from clusternet_ray.graphs.build import graphs_of_rows
 from clusternet_ray.messages import Progress
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.samples import Layout, Row, conform, samples_of, with_samples
+from clusternet_ray.samples import Row
 from clusternet_ray.settings import declared
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.storage import local_path, write_table
@@ -37,33 +38,13 @@ def graph_batches(
     for note in cohort.notes_on_files:
         progress.say(note)
     settings = classifier.recipe.graphs
-    build = partial(_build_graphs, classifier.layout, settings, classifier.seed)
+    build = partial(graphs_of_rows, classifier.layout, settings, classifier.seed)
     batch_bytes = BATCH_BYTES / settings.views
     for rows, graphs in cohort.map(build, progress=progress, stage="Classifying", batch_bytes=batch_bytes):
         for row in rows:
             for note in row.notes:
                 progress.say(note)
         yield rows, graphs
-
-
-def _build_graphs(layout: Layout, settings: GraphSettings, seed: int, rows: list[Row]) -> GraphSet | None:
-    """A sample that the model cannot take is marked as missing."""
-    for row, sample in with_samples(rows):
-        try:
-            row.sample, row.radius = conform(sample, layout), sample.radius
-        except InputError as error:
-            row.missing = str(error)
-    samples = samples_of(rows)
-    try:
-        return build_graphs(samples, settings, seed) if samples else None
-    except InputError:  # some sample is beyond the clustering's limits; the others must not suffer
-        parts = []
-        for row, sample in with_samples(rows):
-            try:
-                parts.append(build_graphs([sample], settings, seed))
-            except InputError as error:
-                row.missing = str(error)
-        return GraphSet.concatenate(parts) if parts else None
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,11 @@ def test_a_studys_samples_are_a_cohort_of_its_shards(tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "heavy"),
-    [("study.localizations", "torch numba polars pandas"), ("study.graph_cache", "torch polars pandas")],
+    [
+        ("study.localizations", "torch numba polars pandas"),
+        ("study.graph_cache", "torch polars pandas"),
+        ("graphs.build", "torch polars pandas"),
+    ],
 )
 def test_what_ray_datas_workers_run_is_quick_to_import(module, heavy):
     code = f"import sys, clusternet_ray.{module}; print(*sys.modules)"

@@ -13,7 +13,7 @@ from clusternet_ray.graphs.features import RANKS, channel_shares, describe, spac
 from clusternet_ray.graphs.graphset import GraphSet, starts_of
 from clusternet_ray.graphs.neighbours import nearest_neighbours, point_levels
 from clusternet_ray.graphs.probes import Probes, degraded_copies, nearest_clusters, probe_views
-from clusternet_ray.samples import Sample
+from clusternet_ray.samples import Layout, Row, Sample, conform, samples_of, with_samples
 from clusternet_ray.settings import setting
 
 KEPT_SHARE = 0.8
@@ -180,6 +180,26 @@ def build_graphs(samples: Sequence[Sample], settings: GraphSettings, seed: int) 
     if views:
         parts.append(_pack(views, settings, len(samples[0].channel_names)))
     return GraphSet.concatenate(parts)
+
+
+def graphs_of_rows(layout: Layout, settings: GraphSettings, seed: int, rows: list[Row]) -> GraphSet | None:
+    """For prediction, whose workers need no torch. A sample that the model cannot take is marked as missing."""
+    for row, sample in with_samples(rows):
+        try:
+            row.sample, row.radius = conform(sample, layout), sample.radius
+        except InputError as error:
+            row.missing = str(error)
+    samples = samples_of(rows)
+    try:
+        return build_graphs(samples, settings, seed) if samples else None
+    except InputError:  # some sample is beyond the clustering's limits; the others must not suffer
+        parts = []
+        for row, sample in with_samples(rows):
+            try:
+                parts.append(build_graphs([sample], settings, seed))
+            except InputError as error:
+                row.missing = str(error)
+        return GraphSet.concatenate(parts) if parts else None
 
 
 def cluster_labels(sample: Sample, clustering: Clustering, seed: int) -> np.ndarray:

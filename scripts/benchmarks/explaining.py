@@ -177,7 +177,7 @@ def main() -> None:
     ):
         command = parsers[name] = commands.add_parser(name, help=run.__doc__)
         command.set_defaults(run=run)
-        command.add_argument("--model", choices=MODELS, default="invariant")
+        command.add_argument("--model", choices=MODELS, default="multiscale")
         command.add_argument("--samples", type=int, default=samples, help="the most samples to explain")
         for flag, default in {"size": SIZE, "budget": BUDGET, "epochs": 100, "views": 16, "seed": 0}.items():
             command.add_argument(f"--{flag}", type=int, default=default)
