@@ -74,5 +74,5 @@ def test_a_model_that_reads_one_ring_relies_on_that_distance_alone():
         return softmax(np.outer(means - means.mean(), [5, -5]), axis=1)
 
     found = permutation_importance(predict, graphs, LABELS, samples[0].layout, random, rings)
-    assert {name for name, own in found.items() if own.loss_rise} == {"neighbours at 0.28 to 0.56 nm", ALL_FEATURES}
-    assert found["neighbours at 0.28 to 0.56 nm"].auroc_drop == pytest.approx(0.5, abs=0.12)
+    assert {name for name, own in found.items() if own.loss_rise} == {"neighbours at 0.29 to 0.57 nm", ALL_FEATURES}
+    assert found["neighbours at 0.29 to 0.57 nm"].auroc_drop == pytest.approx(0.5, abs=0.12)
