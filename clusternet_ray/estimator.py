@@ -14,7 +14,7 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import Cohort, read_one_each, sources_in_memory
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import familiar_ranges, measure, unfamiliar_notes
-from clusternet_ray.graphs.neighbourhoods import automatic_rings, measured_samples
+from clusternet_ray.graphs.neighbourhoods import automatic_rings
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import group_slips, samples_of
 from clusternet_ray.stats.scores import predicted_classes
@@ -69,8 +69,7 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
         held_out = assign_roles(labels, blocks, reserved, parts, self.seed)[: min(parts, self.networks)] == TEST
         folds = [Fold(n, np.flatnonzero(~row), np.flatnonzero(row), labels[:0]) for n, row in enumerate(held_out)]
         measures = measure(samples)
-        rings = automatic_rings([samples[number] for number in measured_samples(len(samples))])
-        automatic = automatic_values(measures["localizations"], layout, rings, 1 - 1 / parts)
+        automatic = automatic_values(measures["localizations"], layout, automatic_rings(samples), 1 - 1 / parts)
         recipe = Recipe.from_values(automatic | dict(self.settings or {}))
         task = Task.build(recipe, samples, labels, self.seed)
         with torch_threads(1):

@@ -85,12 +85,13 @@ def choose_probes(channels: np.ndarray, count: int) -> np.ndarray:
 
 
 def measured_samples(count: int) -> np.ndarray:
-    """Which of `count` samples `automatic_rings` needs: a few, spread evenly."""
+    """Which of `count` samples `automatic_rings` looks at: a few, spread evenly. The others need not be loaded."""
     return np.unique(np.linspace(0, count - 1, MEASURED_SAMPLES).round().astype(int))
 
 
 def automatic_rings(samples: Sequence[Sample]) -> Rings:
     """From the usual distance between neighbours, to the size of a sample or `RING_SPAN` times that distance."""
+    samples = [samples[number] for number in measured_samples(len(samples))]
     distances = np.array([nearest_neighbour_distance(sample.points) for sample in samples])
     inner = float(np.nanmedian(distances)) if np.isfinite(distances).any() else 1.0
     outer = np.clip(2 * np.median([sample.radius for sample in samples]), 8 * inner, RING_SPAN * inner)

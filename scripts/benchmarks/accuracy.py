@@ -18,11 +18,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from validation import Validated, cross_validate, make_folds, rings_of, space_points
+from validation import Validated, cross_validate, make_folds, space_points
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import Cohort, read_dataset
 from clusternet_ray.errors import raise_problems
+from clusternet_ray.graphs.neighbourhoods import automatic_rings
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells
@@ -79,7 +80,8 @@ def textbook_scores(samples: list[Sample], new: list[Sample], seed: int) -> dict
     """As in a study. For new patients, the logistic models learn from all the others."""
     labels = np.unique([sample.label for sample in samples + new], return_inverse=True)[1]
     scores = {}
-    for name, inputs in textbook_statistics(samples + new, rings_of(samples), baseline_probes(len(samples))).items():
+    statistics = textbook_statistics(samples + new, automatic_rings(samples), baseline_probes(len(samples)))
+    for name, inputs in statistics.items():
         if new:
             known, unknown = np.split(np.arange(len(labels)), [len(samples)])
             scores[name] = headline(logistic_probabilities(inputs, labels, unknown, known), new)

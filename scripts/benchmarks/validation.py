@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusternet_ray.graphs.neighbourhoods import Rings, automatic_rings, measured_samples
+from clusternet_ray.graphs.neighbourhoods import automatic_rings
 from clusternet_ray.samples import Sample
 from clusternet_ray.settings import Values
 from clusternet_ray.stats.scores import Scores, calibration_error, score
@@ -37,12 +37,8 @@ def shipped_values(space: str, samples: Sequence[Sample]) -> Values:
 
 def space_points(space: str | Mapping[str, object], samples: Sequence[Sample]) -> list[Values]:
     counts = np.array([len(sample.points) for sample in samples])
-    automatic = automatic_values(counts, samples[0].layout, rings_of(samples))
+    automatic = automatic_values(counts, samples[0].layout, automatic_rings(samples))
     return load_space(space).fitted(automatic).points()
-
-
-def rings_of(samples: Sequence[Sample]) -> Rings:
-    return automatic_rings([samples[number] for number in measured_samples(len(samples))])
 
 
 def make_task(samples: Sequence[Sample], values: Mapping[str, object], seed: int) -> tuple[Task, list[Fold]]:
