@@ -85,7 +85,7 @@ class Cohort:
             keep: Leave the samples in their rows, so that memory grows with the cohort.
             deadline: A time of `time.monotonic`, after which no further batch is awaited.
         """
-        batches = self.batches(batch_bytes)
+        batches = self.portions(batch_bytes)
         jobs = [(function, batch) for function in functions for batch in batches]
         if runner is None:
             # Samples in memory would cost about as much to send as to work on.
@@ -132,7 +132,7 @@ class Cohort:
         self.layout, differences = common_layout(self.usable)
         self.problems += differences
 
-    def batches(self, batch_bytes: float = BATCH_BYTES) -> list[Batch]:
+    def portions(self, batch_bytes: float = BATCH_BYTES) -> list[Batch]:
         return in_batches(enumerate(self.sources), lambda numbered: self._sizes[numbered[0]], batch_bytes)
 
     @property
@@ -180,6 +180,10 @@ class Cohort:
         return [row.group for row in self.usable]
 
     @cached_property
+    def batches(self) -> list[str | None]:
+        return [row.batch for row in self.usable]
+
+    @cached_property
     def localizations(self) -> np.ndarray:
         return np.array([row.localizations for row in self.usable])
 
@@ -206,11 +210,13 @@ class Cohort:
     def _as_in_table(self, sample: Sample, row: Row) -> Sample:
         doubt = self._doubt(self.sources[row.source])
         cut_from = None if self.options.independent else sample.history.cut_from
-        known = (sample.label, sample.group, sample.simulated, sample.doubt, sample.history.cut_from)
-        if known == (row.label, row.group, row.simulated, doubt, cut_from):
+        known = (sample.label, sample.group, sample.batch, sample.simulated, sample.doubt, sample.history.cut_from)
+        if known == (row.label, row.group, row.batch, row.simulated, doubt, cut_from):
             return sample
         history = replace(sample.history, cut_from=cut_from, doubt=doubt, doubted_group=row.group)
-        return replace(sample, label=row.label, group=row.group, simulated=row.simulated, history=history)
+        return replace(
+            sample, label=row.label, group=row.group, batch=row.batch, simulated=row.simulated, history=history
+        )
 
 
 def _run(
@@ -270,7 +276,7 @@ def sources_in_memory(data: Any) -> list[Source]:
         if isinstance(item, str | Path):
             raise InputError(f"{item} is a path in a list. Give one file, folder or manifest instead.")
         if isinstance(item, Sample):
-            sources.append(Source(item, item.name, item.label, item.group, item.reserved, doubt=item.doubt))
+            sources.append(Source(item, item.name, item.label, item.group, item.reserved, None, item.doubt, item.batch))
         elif isinstance(item, list) and item and isinstance(item[0], Sample):
             sources += sources_in_memory(item)
         else:

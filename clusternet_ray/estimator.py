@@ -18,10 +18,10 @@ from clusternet_ray.graphs.neighbourhoods import automatic_rings
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import group_slips, samples_of
 from clusternet_ray.stats.scores import predicted_classes
-from clusternet_ray.training.checks import FEWEST_FOLDS, find_copies, training_problems
+from clusternet_ray.training.checks import find_copies, training_problems
 from clusternet_ray.training.fit import Task, fit_folds, torch_threads
 from clusternet_ray.training.recipe import Recipe, automatic_values, refuse_unknown
-from clusternet_ray.training.splits import TEST, Fold, assign_roles, number_blocks
+from clusternet_ray.training.splits import FEWEST_FOLDS, TEST, Fold, assign_roles, number_blocks
 
 _OVERRULE = "Here, give fit the groups, or give read_dataset ReadOptions(independent=True)."
 

@@ -17,7 +17,7 @@ from clusternet_ray.samples import Row, Sample, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.training.checks import find_copies, naming_problems, scale_notes, training_problems
 from clusternet_ray.training.recipe import automatic_clusters
-from clusternet_ray.training.splits import DEFAULT_FOLDS, number_blocks
+from clusternet_ray.training.splits import FEWEST_FOLDS, number_blocks
 
 
 def inspect(
@@ -48,7 +48,7 @@ def inspect(
     copies = find_copies(rows)
     blocks = number_blocks(cohort.groups, copies)
     reserved = np.array([row.reserved for row in rows], bool)
-    obstacles = naming_problems(rows) + training_problems(rows, copies, blocks, reserved, DEFAULT_FOLDS)
+    obstacles = naming_problems(rows) + training_problems(rows, copies, blocks, reserved, FEWEST_FOLDS)
     return _summarise(cohort, details) | {"training_problems": cohort.doubts + obstacles}
 
 
@@ -94,7 +94,14 @@ def _summarise(cohort: Cohort, details: list[dict[str, Any]]) -> dict[str, Any]:
     groups = {(row.label, row.group) for row in rows if row.group}
     return {
         "samples": [
-            own | {"format": row.format, "label": row.label, "group": row.group, "reserved": row.reserved}
+            own
+            | {
+                "format": row.format,
+                "label": row.label,
+                "group": row.group,
+                "batch": row.batch,
+                "reserved": row.reserved,
+            }
             for row, own in zip(rows, details, strict=True)
         ],
         "localizations": sum(row.localizations for row in rows),
@@ -104,6 +111,7 @@ def _summarise(cohort: Cohort, details: list[dict[str, Any]]) -> dict[str, Any]:
         "channels": _counts(name for own in details for name in own["channels"]),
         "classes": _counts(row.label for row in rows),
         "groups": _counts(cohort.groups),
+        "batches": _counts(row.batch for row in rows),
         "groups_per_class": _counts(label for label, _ in groups),
         "unlabelled": sum(row.label is None for row in rows),
         "reserved": sum(row.reserved for row in rows),

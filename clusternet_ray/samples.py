@@ -63,6 +63,7 @@ class Sample:
     file_scale: tuple[float, ...] = (1.0, 1.0, 1.0)  # per axis: points = the file's own coordinates × this
     simulated: bool = False
     history: History = field(default_factory=History, repr=False)
+    batch: str | None = None  # a day of staining or imaging: classes are compared only within one
 
     def __post_init__(self) -> None:
         points = np.asarray(self.points, dtype=np.float64)
@@ -71,7 +72,7 @@ class Sample:
         if self.unit not in (None, "nm", "px"):
             raise InputError(f"{self.name} has the unit {self.unit!r}. Convert it to 'nm', or give 'px' or None.")
         object.__setattr__(self, "points", points)
-        for name in ("label", "group"):  # numbers from a data frame are names too
+        for name in ("label", "group", "batch"):  # numbers from a data frame are names too
             value = getattr(self, name)
             is_missing = not isinstance(value, str) and str(value) in _MISSING
             object.__setattr__(self, name, None if is_missing else str(value))
@@ -115,6 +116,7 @@ class Source(NamedTuple):
     reserved: bool = False
     folder: str | None = None  # a subfolder that names no class, and so most likely a patient or slide
     doubt: str | None = None  # why its group cannot be trusted for training
+    batch: str | None = None
 
     @property
     def is_file(self) -> bool:
@@ -146,6 +148,7 @@ class Row:
     label: str | None = None
     group: str | None = None
     reserved: bool = False
+    batch: str | None = None
     source: int = 0  # its place among the cohort's sources
     missing: str = ""  # why there is no sample to use
     unreadable: bool = False  # it is missing because its whole source could not be read
@@ -172,6 +175,7 @@ class Row:
             sample.label,
             sample.group,
             sample.reserved,
+            sample.batch,
             format=format,
             layout=sample.layout,
             simulated=sample.simulated,

@@ -13,6 +13,7 @@ from clusternet_ray import workers
 from clusternet_ray.cohort import Cohort
 from clusternet_ray.samples import samples_of
 from clusternet_ray.study.design import open_study
+from clusternet_ray.study.spaces import load_space
 from clusternet_ray.study.localizations import copy_into_study
 
 TILES = cn.ReadOptions(tile=10, min_localizations=2)
@@ -97,7 +98,7 @@ def test_a_studys_samples_are_a_cohort_of_its_shards(tmp_path):
     samples = list(cn.simulate_origami(21))
     cohort = Cohort.find(samples)
     copy_into_study(cohort, tmp_path, map, cn.Progress(quiet=True))
-    stored = open_study(tmp_path, cohort, 0, 3, 0).cohort
+    stored = open_study(tmp_path, cohort, load_space("quick"), 0, 3, 1).cohort
     assert (len(stored.sources), stored.names) == (11, [sample.name for sample in samples])
     assert [count for _, counts in stored.map(count_points, runner=map) for count in counts] == [*stored.localizations]
     for found, given in zip(stored.samples, samples, strict=True):

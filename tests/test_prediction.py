@@ -119,11 +119,11 @@ def test_graphs_convert_to_pyg():
 
 
 def test_inspect_describes_draws_and_names_what_would_stop_a_sweep(tmp_path):
-    run("simulate", "origami", "--out", tmp_path / "data", "--samples", 14)
+    run("simulate", "origami", "--out", tmp_path / "data", "--samples", 8)
     found = json.loads(run("inspect", tmp_path / "data", "--json"))
     first = cn.read_dataset(tmp_path / "data").samples[0]
     assert found["samples"][0]["mean"] == pytest.approx(first.points.mean(axis=0).tolist())
-    assert "Class 'L' has 2 samples" in found["training_problems"][0]
+    assert "has 1 sample, and needs one to train on" in found["training_problems"][0]
     for _ in range(2):
         cn.inspect(tmp_path / "data", sheet=tmp_path / "sheet.png")
     (tmp_path / "sheet.png").write_bytes(b"a photo")

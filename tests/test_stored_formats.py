@@ -37,9 +37,21 @@ def test_a_stored_study_resumes_without_training_and_keeps_its_runs(study):
     saved, before = fold_files(study.folder), summary(study.folder)
     after = cn.sweep(study.cohort.load(range(20)), study.folder, SPACE)
     assert fold_files(study.folder) == saved
-    assert after["auroc"]["value"] == before["auroc"]["value"]
+    assert rows(study.folder / "predictions.csv") == rows(STORED / "study" / "predictions.csv")
     assert after["reserved"]["auroc"]["value"] == before["reserved"]["auroc"]["value"]
     assert run_states(study.folder / "mlflow.db") == [(1, "FINISHED"), (2, "FINISHED")]
+
+
+def test_a_stored_study_gets_its_verdict_from_the_report(study, tmp_path):
+    saved, before = fold_files(study.folder), summary(study.folder)
+    page = cn.report(study.folder, tmp_path / "page.html")
+    assert "Do the classes differ?" in page.read_text() and summary(study.folder) == before
+    cn.report(study.folder)
+    after = summary(study.folder)
+    assert after["verdict"] == "different" and after["permutation"]["exhaustive"]
+    assert before.keys() < after.keys() and before["permutation"].keys() < after["permutation"].keys()
+    assert (after["confusion"], after["fold_trials"]) == (before["confusion"], before["fold_trials"])
+    assert fold_files(study.folder) == saved
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -82,7 +82,7 @@ def _print_summary(found: dict[str, Any]) -> None:
         sizes = counted(counts[0], "localization")
     kind = "simulated sample" if found["simulated"] else "sample"
     print(f"{counted(len(counts), kind)} of {sizes}")
-    for key in ("formats", "units", "dimensions", "channels", "classes", "groups_per_class", "groups"):
+    for key in ("formats", "units", "dimensions", "channels", "classes", "groups_per_class", "groups", "batches"):
         entries = [f"{name} ({count:,})" for name, count in found[key].items()]
         if entries:
             title = f"{key.replace('_', ' ').capitalize()}:"

@@ -40,7 +40,8 @@ def sweep(
     ] = "default",
     trials: Annotated[int | None, typer.Option(help="How many trials of the space to have in all.")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes splits, clusterings and training; 0 by default.")] = None,
-    folds: Annotated[int | None, typer.Option(help="Cross-validation folds; 5 by default.")] = None,
+    folds: Annotated[int | None, typer.Option(help="Cross-validation folds; 5, or fewer with few groups.")] = None,
+    repeats: Annotated[int | None, typer.Option(help="Different splits into folds; 1, or 3 with few groups.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Stop cleanly within this time.")] = None,
     address: Annotated[str | None, typer.Option(help="HOST:PORT of a Ray cluster, or auto; else RAY_ADDRESS.")] = None,
     cpus: Annotated[int | None, typer.Option(help="CPUs to use; all by default.")] = None,
@@ -65,6 +66,7 @@ def sweep(
             trials=trials,
             seed=seed,
             folds=folds,
+            repeats=repeats,
             reading=reading,
             resources=resources,
             tracking_uri=tracking_uri,
@@ -163,9 +165,8 @@ def export(
 
 
 def _print_verdict(summary: "Summary") -> None:
-    from clusternet_ray.study.summary import verdict
+    from clusternet_ray.study.verdict import in_lines
 
-    conclusion, *evidence = verdict(summary)
-    print(f"\n{conclusion}", *(f"  {line}" for line in evidence), sep="\n")
+    print("", *in_lines(summary), sep="\n")
     if failed := summary["trials"]["failed"]:
         print(f"  Failed trials: {failed}. trials.csv gives the causes.")

@@ -11,6 +11,7 @@ from clusternet_ray.graphs.neighbourhoods import (
     NEIGHBOUR_RANKS,
     ORDERS,
     RINGS,
+    Neighbourhoods,
     Rings,
     choose_probes,
     measure_neighbourhoods,
@@ -71,24 +72,31 @@ def probe_views(
     channels = np.zeros(len(points), np.int64) if channels is None else channels[shuffled]
     rows = choose_probes(channels, views * probes.count)
     found = measure_neighbourhoods(points, channels, max(channel_count, 1), rows, probes.rings)
+    features = probe_features(found, channels[rows], channel_count, points.shape[1], probes.rings, views)
+    return points[rows].reshape(views, probes.count, -1), features.astype(np.float16)
 
-    shape = (views, probes.count, -1)
+
+def probe_features(
+    found: Neighbourhoods, channels: np.ndarray, channel_count: int, dimensions: int, rings: Rings, views: int
+) -> np.ndarray:
+    """(views, probes, features), see `probe_columns`. `channels` holds each probe's own."""
+    shape = (views, len(channels) // views, -1)
     counts = found.counts.reshape(shape)
     logarithms = np.log1p(counts)
     contrast = logarithms - np.log1p(counts.mean(axis=1, keepdims=True))
     parts = [
         logarithms,
         contrast,
-        np.log(np.maximum(found.distances / probes.rings.inner, NEAREST)).reshape(shape),
+        np.log(np.maximum(found.distances / rings.inner, NEAREST)).reshape(shape),
         found.lopsidedness.reshape(shape),
     ]
-    if points.shape[1] == 3:
+    if dimensions == 3:
         parts.append(found.elevation.reshape(shape))
     if channel_count:
-        own = np.eye(channel_count)[channels[rows]].reshape(shape)
+        own = np.eye(channel_count)[channels].reshape(shape)
         by_channel = contrast.reshape(*shape[:2], RINGS, channel_count)
         parts += [own, np.einsum("vprc,vpc->vpr", by_channel, own - 1 / channel_count)]
-    return points[rows].reshape(shape), np.concatenate(parts, axis=2, dtype=np.float16)
+    return np.concatenate(parts, axis=2)
 
 
 @njit(cache=True, nogil=True)

@@ -18,6 +18,7 @@ from clusternet_ray.messages import listed
 from clusternet_ray.readers.columns import columns_for, dialect_of, has_coordinates, parse_header, select
 from clusternet_ray.readers.folders import meaningful_folders
 from clusternet_ray.readers.formats import READERS, format_of, is_for_plugin
+from clusternet_ray.readers.groups import naming_doubt
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import describe_failure
 from clusternet_ray.samples import Source
@@ -291,6 +292,9 @@ def _labels(files: Sequence[tuple[Path, str | None, str | None]]) -> tuple[list[
 
 def _named(sources: Sequence[Source]) -> list[Source]:
     """By stem where that is unique, else by path from the folder that they share, with the extension if need be."""
+    if not any(source.group or source.folder or source.doubt for source in sources):
+        doubt = naming_doubt([source.path.stem for source in sources], [source.label for source in sources])
+        sources = [source._replace(doubt=doubt) for source in sources]
     if any(source.name for source in sources):  # `write_samples` has recorded their names, and their order counts
         return [source._replace(name=source.name or source.path.stem) for source in sources]
     names = [source.path.stem for source in sources]

@@ -1,17 +1,18 @@
-"""Manifests: tables that list files with their label, group and split."""
+"""Manifests: tables that list files with their label, group, batch and split."""
 
 import json
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
-from clusternet_ray.readers.columns import column_named, has_coordinates, parse_header
+from clusternet_ray.readers.columns import column_named, has_coordinates
+from clusternet_ray.readers.groups import GROUP_UNITS, grouping_doubt, spellings_of
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.text import (
     Header,
@@ -25,99 +26,15 @@ from clusternet_ray.readers.text import (
 from clusternet_ray.samples import Source, look_alikes
 from clusternet_ray.storage import inert, local_path
 
-_INDIVIDUALS = ("patient", "participant", "subject", "donor", "case", "animal", "mouse")
-# Largest first, since a patient's slides must stay together too.
-GROUP_UNITS = ("group", *_INDIVIDUALS, "biopsy", "specimen", "slide", "coverslip", "field", "fov")
-_FEWEST_GROUPS = 3  # per class; fewer could not be split into folds anyway
-_INDIVIDUAL = re.compile(
-    rf"(?:{'|'.join(_INDIVIDUALS)}|individual|person|volunteer)\w*|(?:mice|rat|pat|pt|subj|mrn)(?:id|no|nr)?|pid"
-)
-_IDENTIFIER = re.compile("id|identifier|no|nr|num|number|name|code|key")
-_CODE = re.compile(r"(?P<prefix>[^\W\d_]+)[ _#-]*\d[\w-]*")  # like P07 or AB-1234
-# Words for what many unrelated samples share. A trait is no patient even in a header like "patient age".
-_TRAITS = (
-    "age|sex|gender|weight|stage|grade|status|type|site|cohort|score|dose|treatment|drug|condition"
-    "|day|date|week|time|timepoint"
-)
-_NOT_AN_INDIVIDUAL = re.compile(
-    f"{_TRAITS}|well|plate|passage|position|pos|cell|roi|region|tile|image|img|t|batch|run|rep|replicate|round|channel"
-    "|ch|dye|marker|protein|antibody|laser|microscope|scope|operator|version|v|fold|lot|buffer|alexa|af|cy|cf|atto|cd"
-)
-
-
-def spellings_of(units: Sequence[str]) -> tuple[str, ...]:
-    return tuple(unit + suffix for unit in units for suffix in ("", "s", "id", "no", "nr", "number", "name", "code"))
-
-
-def grouping_doubt(names: Sequence[str], rows: Sequence[Sequence[str]], places: Mapping[str, int]) -> str | None:
-    """`places` are those of the columns in use."""
-
-    def column(place: int | None) -> list[str]:
-        return [row[place] if place is not None and place < len(row) else "" for row in rows]
-
-    labels = column(places.get("label"))
-    used = names[places["group"]] if "group" in places else ""
-    groups = column(places["group"]) if used else [str(number) for number in range(len(rows))]
-    for place in sorted(set(range(len(names))) - set(places.values())):
-        name, values = names[place], column(place)
-        if _decides(values, groups) or not _could_be_patients(name, values, labels, used, groups):
-            continue
-        if not used:
-            return (
-                f"The manifest's column {name!r} looks like patients or slides, but is not used. "
-                "Name it 'group', or pass --independent if the samples really are."
-            )
-        return (
-            f"The manifest's column {used!r} gives the groups, which would divide a {name!r} between training and "
-            f"testing. Name only the column {name!r} 'group', or pass --independent if that is meant."
-        )
-    return None
-
-
-def _could_be_patients(
-    name: str, values: Sequence[str], labels: Sequence[str], used: str, groups: Sequence[str]
-) -> bool:
-    """By its header or its values. The more the group column `used` says about patients, the more this takes."""
-    words = re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    unit = parse_header(used)[0]
-    is_settled = unit in spellings_of(("group", *_INDIVIDUALS))
-    if any(map(_INDIVIDUAL.fullmatch, words)) and not any(re.fullmatch(_TRAITS, word) for word in words):
-        says_more = not all(_INDIVIDUAL.fullmatch(word) or _IDENTIFIER.fullmatch(word) for word in words)
-        # Beside a column of patients, "patient outcome" is no second one, and neither is "case" or "control".
-        is_other = (says_more and unit in spellings_of(_INDIVIDUALS)) or (is_settled and _decides(labels, values))
-        return not is_other and len(set(filter(None, values))) >= _FEWEST_GROUPS
-    if is_settled:
-        return False
-
-    codes = [_CODE.fullmatch(value.casefold()) for value in set(values) if value]
-    prefixes = {code["prefix"] for code in codes if code} if all(codes) else set()
-    # Several values in each class, each shared by samples of that class alone.
-    is_nested = _is_shared(values, _FEWEST_GROUPS * len(set(labels))) and _decides(values, labels)
-    if any(map(_NOT_AN_INDIVIDUAL.fullmatch, words)) or (prefixes and all(map(_NOT_AN_INDIVIDUAL.fullmatch, prefixes))):
-        return is_nested and not used
-    if prefixes == {"p"} or any(map(_INDIVIDUAL.fullmatch, prefixes)):
-        return _is_shared(values, _FEWEST_GROUPS)
-    return _decides(groups, values) and (is_nested or (bool(prefixes) and _is_shared(values, 2 * _FEWEST_GROUPS)))
-
-
-def _is_shared(values: Sequence[str], fewest: int) -> bool:
-    """Whether nearly all rows have a value, and there are at least `fewest` values that rows tend to share."""
-    filled = list(filter(None, values))
-    return len(filled) >= 0.9 * len(values) and fewest <= len(set(filled)) <= 0.8 * len(filled)
-
-
-def _decides(first: Sequence[str], second: Sequence[str]) -> bool:
-    pairs = {(a, b) for a, b in zip(first, second, strict=True) if a}
-    return len(pairs) == len({a for a, _ in pairs})
-
-
 _COLUMNS = {
     "file": ("file", "files", "filename", "filepath", "path"),
     "label": ("label", "labels", "class"),
     "group": spellings_of(GROUP_UNITS),
+    "batch": (*spellings_of(("batch",)), "batches", "day", "date", "imagingday", "imagingdate", "acquisitiondate"),
     "split": ("split", "splits"),
     "as_written": ("as_written",),  # JSON from `write_samples`, for what the other cells cannot hold exactly
 }
+_TIME_OF_DAY = re.compile(r"(?<=\d)[ T]\d\d?:\d\d.*")
 _NOT_RESERVED = ("", "train", "training", "val", "validation", "cv")
 
 
@@ -159,7 +76,9 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
             exact = json.loads(row.get("as_written") or "{}")
             label, group = row.get("label") or exact.get("label"), row.get("group") or exact.get("group")
             own_doubt = doubt or (exact.get("doubt") if group == exact.get("doubted_group") else None)
-            sources.append(Source(file, exact.get("name", ""), label, group, split == "reserved", doubt=own_doubt))
+            batch = exact.get("batch") or _TIME_OF_DAY.sub("", row.get("batch", "")) or None
+            name = exact.get("name", "")
+            sources.append(Source(file, name, label, group, split == "reserved", doubt=own_doubt, batch=batch))
             continue
         problems.append(f"{path}, line {line}, {problem}")
 
@@ -175,10 +94,10 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
         more = f" and {len(ungrouped) - 1:,} more" if len(ungrouped) > 1 else ""
         slips[None] = f"{path} gives no group on line {ungrouped[0]}{more}. Give every file a group, or none."
         problems.append(slips[None])
-    for column in ("label", "group"):
-        for spellings in look_alikes([getattr(source, column) for source in sources], column == "group"):
+    for column, plural in (("label", "labels"), ("group", "groups"), ("batch", "batches")):
+        for spellings in look_alikes([getattr(source, column) for source in sources], column != "label"):
             problems.append(
-                f"{path} has the {column}s {listed(spellings)}, which look like one name. "
+                f"{path} has the {plural} {listed(spellings)}, which look like one name. "
                 "Spell them alike, or give them distinct names."
             )
             if column == "group":

@@ -185,6 +185,7 @@ def _read_table(table: Table, source: Source, options: ReadOptions) -> list[Row]
             file_scale=cloud.file_scale,
             simulated=table.simulated,
             history=History(steps, len(points), cut_from, before.doubt, before.doubted_group),
+            batch=source.batch,
         )
         rows.append(Row.of(sample, table.format))
     rows += skipped

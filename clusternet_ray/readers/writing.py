@@ -75,7 +75,7 @@ def _row(sample: Sample, file: str) -> dict[str, Any]:
     """Reading a manifest tidies its cells, so text that this would change goes under `as_written` instead."""
     row: dict[str, Any] = {"file": file, "split": "reserved" if sample.reserved else None}
     exact: dict[str, str | None] = {"name": sample.name}
-    for column, text in (("label", sample.label), ("group", sample.group)):
+    for column, text in (("label", sample.label), ("group", sample.group), ("batch", sample.batch)):
         if text is None or _is_tidy(text):
             row[column] = text
         else:
@@ -90,13 +90,13 @@ def _is_tidy(text: str) -> bool:
 
 
 def _write_manifest(path: Path, rows: list[dict[str, Any]]) -> None:
-    header = ["file", "label", *(column for column in ("group", "split") if any(row[column] for row in rows))]
+    header = ["file", "label", *(column for column in ("group", "batch", "split") if any(row[column] for row in rows))]
     stems = [row["file"].removesuffix(".parquet") for row in rows]
     is_plain = (
         [row["as_written"] for row in rows] == [{"name": stem} for stem in sorted(stems)]
         and stems == sorted(stems)
         and len({row["group"] is None for row in rows}) < 2
-        and not any(look_alikes([row[column] for row in rows], True) for column in ("label", "group"))
+        and not any(look_alikes([row[column] for row in rows], True) for column in ("label", "group", "batch"))
     )
     if not is_plain:
         header.append("as_written")

@@ -202,7 +202,7 @@ def clustering_figure(results: Results, clustering: str) -> Figure | None:
 
 @styled()
 def learning_figure(results: Results) -> Figure:
-    chosen = results.nested.chosen
+    chosen = list(results.nested.chosen.values())
     figure, panels = _panels(len(chosen), 5, (1.9, 2.3))
     for fold, (axes, trial) in enumerate(zip(panels, chosen, strict=True)):
         epochs, training, validation = trial.outputs(fold)["curve"].T

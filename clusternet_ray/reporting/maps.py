@@ -45,7 +45,7 @@ class MapSource:
 def from_study(results: Results) -> MapSource:
     """Through the network of the first fold that chose the best trial. Reserved samples join once they are scored."""
     study, nested = results.study, results.nested
-    fold = next((fold for fold, trial in enumerate(nested.chosen) if trial is results.best), 0)
+    fold = next((fold for fold, trial in nested.chosen.items() if trial is results.best), 0)
     numbers, probabilities = nested.samples, nested.probabilities
     predictions = "Each prediction comes from the fold that held the sample out"
     if results.summary["reserved"]:

@@ -16,7 +16,7 @@ from clusternet_ray.models import MODELS
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.reporting.pages import templates
 from clusternet_ray.settings import LENGTH, Value, Values, values_of, written
-from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE, MAX_REPLICATES
+from clusternet_ray.stats.intervals import MAX_REPLICATES, VARIANCE_ABOVE, VARIANCE_BELOW, scoring_folds
 from clusternet_ray.study.folder import Study, Trial, varied_settings
 from clusternet_ray.study.results import Results
 from clusternet_ray.study.summary import is_adaptive
@@ -93,7 +93,9 @@ def methods(results: Results, with_importance: bool) -> Methods:
         fewest_points=MIN_CLUSTER_POINTS,
         kept_percent=round(100 * KEPT_SHARE),
         bundles=MAX_REPLICATES if blocks > MAX_REPLICATES else None,
-        variance_factor=CROSS_VALIDATION_VARIANCE,
+        variance_factors=(VARIANCE_BELOW, VARIANCE_ABOVE),
+        by_fold=scoring_folds(results.nested.folds, results.labels, study.splits.blocks[results.nested.samples]).any(),
+        shares_validation=_shares_validation(study),
         umap_neighbours=NEIGHBOURS,
         umap_distance=MINIMUM_DISTANCE,
         with_importance=with_importance,
@@ -115,6 +117,11 @@ def _summarised_trials(results: Results) -> list[Trial]:
 def _validation_share(study: Study) -> float:
     folds = [study.splits.fold(number) for number in range(study.folds)]
     return float(np.mean([len(fold.validation) / (len(fold.validation) + len(fold.training)) for fold in folds]))
+
+
+def _shares_validation(study: Study) -> bool:
+    fold, blocks = study.splits.fold(0), study.splits.blocks
+    return bool(np.isin(blocks[fold.validation], blocks[fold.training]).any())
 
 
 def _search(results: Results, trials: Sequence[Trial]) -> _Search:
@@ -140,8 +147,8 @@ def _search(results: Results, trials: Sequence[Trial]) -> _Search:
 
 def _configurations(results: Results) -> list[_Configuration]:
     """The one that predicted the most folds comes first."""
-    trials = {trial.number: trial for trial in (*results.nested.chosen, results.best)}
-    folds = Counter(trial.number for trial in results.nested.chosen)
+    folds = Counter(results.summary["fold_trials"])
+    trials = {trial.number: trial for trial in results.trials if trial.number in folds or trial is results.best}
     in_full: dict[tuple[Value, ...], _Configuration] = {}
     found = []
     for number in sorted(trials, key=lambda number: (-folds[number], number)):

@@ -20,13 +20,13 @@ from clusternet_ray.reporting.maps import from_study, publish_maps, typical_samp
 from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.pages import Gallery, render_page
 from clusternet_ray.stats.scores import predicted_classes
-from clusternet_ray.storage import claim_folder, local_path, write_bytes, write_table
-from clusternet_ray.study.folder import Trial, cut_outward_links, is_writable, varied_settings
+from clusternet_ray.storage import claim_folder, local_path, write_bytes, write_json, write_table
+from clusternet_ray.study.folder import SUMMARY, Trial, cut_outward_links, is_running, is_writable, varied_settings
 from clusternet_ray.study.logs import library_output_to_log
 from clusternet_ray.study.results import Results
-from clusternet_ray.study.summary import verdict
 from clusternet_ray.study.tracking.runs import Runs, trial_settings
 from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.study.verdict import answers
 
 PAGE, FIGURES = "report.html", "figures"
 FOOTER = b"<footer>Written by clusternet-ray"  # marks a page as ours to replace
@@ -147,6 +147,8 @@ def _write_into_study(results: Results, progress: Progress) -> Path:
     if not is_writable(folder):
         raise InputError(f"{folder} may only be read, so the report cannot be written into it. Add --out FOLDER.")
     cut_outward_links(folder)
+    if "verdict" not in results.study.summary() and not is_running(folder):  # see `read_summary`
+        write_json(folder / SUMMARY, results.summary)
     return _write_with_figures(results, folder, progress)
 
 
@@ -182,7 +184,7 @@ def _draw(results: Results, gallery: Gallery, progress: Progress) -> bytes:
         results=results,
         study=record,
         summary=results.summary,
-        verdict=verdict(results.summary),
+        answers=answers(results.summary),
         unit=AXIS_UNITS[record.layout.unit],
         classes=class_rows(results),
         leaderboard=leaderboard(results),
@@ -224,6 +226,7 @@ def _attach(store: Store, results: Results, page: Path, progress: Progress) -> N
         with library_output_to_log(store.folder), store.environment():
             runs = Runs(store)
             runs.attach(runs.run_of(results.best), {page.name: page.read_bytes()})
+            runs.describe(results.summary)
     except Exception as error:
         reason = store.hide_login(" ".join(str(error).split()))[:300]
         raise Unfinished(

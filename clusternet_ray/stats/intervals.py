@@ -1,4 +1,4 @@
-"""95% intervals that resample whole blocks: groups where there are groups, otherwise samples."""
+"""Scores with 95% intervals that resample whole blocks: groups where there are groups, otherwise samples."""
 
 from dataclasses import dataclass
 from typing import TypedDict
@@ -10,9 +10,10 @@ from clusternet_ray.stats.scores import METRICS, predicted_classes
 
 MAX_REPLICATES = 200  # more blocks than this are left out in random bundles
 
-# A fold's test samples are the other folds' training samples, so chance patterns count twice. Resampling fixed
-# predictions cannot see that; with no class effect, the true variance is up to twice the resampled one.
-CROSS_VALIDATION_VARIANCE = 2.0
+# Factors on the variance of a cross-validated score, which simulations have set. A fold's test samples train the other
+# folds, so chance patterns count again. And the exported ensemble is often better than one fold's network.
+VARIANCE_BELOW, VARIANCE_ABOVE = 1.25, 3.0
+VARIANCE_OF_GAIN = 2.0
 
 
 class Estimate(TypedDict):
@@ -27,70 +28,105 @@ class Resampled:
 
     value: float
     replicates: np.ndarray
+    by_class: np.ndarray  # the value is their mean; NaN for a class that is absent
     chance: float
     class_blocks: np.ndarray  # blocks that hold each class
     blocks: int
-    mixed: float  # the share of blocks that hold several classes
+    cross_validated: bool
 
-    def estimate(self, cross_validated: bool = True) -> Estimate:
+    def estimate(self) -> Estimate:
         """Wilson's interval at the jackknife's variance, which stays inside [0, 1] and leans away from the ends."""
-        value = self.value
-        quantile, variance = self._spread(self.replicates, cross_validated)
-        pull = quantile**2 * variance / max(value * (1 - value), 1e-12)
-        middle = (value + pull / 2) / (1 + pull)
-        half = np.sqrt(quantile**2 * variance + pull**2 / 4) / (1 + pull)
-        # A perfect score has no variance. Yet n blocks can have missed a kind of block that the model fails on.
-        effective = min(self.blocks, len(self.class_blocks) ** 2 / np.sum(1 / self.class_blocks))
-        missed = 1 - 0.025 ** (1 / effective)
-        # A patient of one class can be wholly wrong; in a block of several classes, failing means chance.
-        worst = self.chance * self.mixed
-        best = worst + 1 - self.mixed
-        low = min(middle - half, value + missed * (worst - value), value)
-        high = max(middle + half, value + missed * (best - value), value)
+        value, reach = self.value, self._reach(self.replicates)
+        below, above = (VARIANCE_BELOW, VARIANCE_ABOVE) if self.cross_validated else (1, 1)
+        # A perfect score has no variance. Yet a few blocks can miss a subtype, on which the model would have to guess.
+        missed = (1 - 0.05 ** (1 / self.class_blocks.min())) * (1 - self.chance)
+        low = min(_wilson(value, -reach * np.sqrt(below)), value * (1 - missed))
+        high = max(_wilson(value, reach * np.sqrt(above)), value + missed * (1 - value))
         return {"value": value, "low": float(max(low, 0)), "high": float(min(high, 1))}
 
     def minus(self, other: "Resampled") -> Estimate:
         """The paired difference of two cross-validated scores of the same samples."""
-        quantile, variance = self._spread(self.replicates - other.replicates, cross_validated=True)
-        value, half = self.value - other.value, quantile * np.sqrt(variance)
+        value = self.value - other.value
+        half = self._reach(self.replicates - other.replicates) * np.sqrt(VARIANCE_OF_GAIN)
         return {"value": value, "low": float(max(value - half, -1)), "high": float(min(value + half, 1))}
 
-    def _spread(self, replicates: np.ndarray, cross_validated: bool) -> tuple[float, float]:
-        """Student's quantile, with the degrees of freedom of a Welch test between the classes, and the variance."""
+    def _reach(self, replicates: np.ndarray) -> float:
+        """The standard error times Student's quantile, with the degrees of freedom of a Welch test between classes."""
         counts = self.class_blocks.clip(min=2)
         freedom = min(np.sum(1 / counts) ** 2 / np.sum(1 / (counts**2 * (counts - 1))), max(len(replicates) - 1, 1))
         # One block of a class says nothing about that class's spread, and 0.25 is the most that a score can have.
         variance = (len(replicates) - 1) * replicates.var() if self.class_blocks.min() > 1 else 0.25
-        return float(stdtrit(freedom, 0.975)), variance * (CROSS_VALIDATION_VARIANCE if cross_validated else 1)
+        return float(stdtrit(freedom, 0.975) * np.sqrt(variance))
 
 
-def resample(probabilities: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> dict[str, Resampled]:
-    """Jackknife both scores over the classes that are present, of which there must be two."""
-    present = np.unique(labels)
+def _wilson(value: float, reach: float) -> float:
+    """The end of the interval on the side of `reach`."""
+    pull = reach**2 / max(value * (1 - value), 1e-12)
+    return (value + pull / 2 + np.sign(reach) * np.sqrt(reach**2 + pull**2 / 4)) / (1 + pull)
+
+
+def scoring_folds(folds: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """Within which samples are compared: their folds, unless most blocks hold several classes.
+
+    Leaving such a block out tilts a network towards no class. And its fold would compare it mostly with itself, which
+    is easier than telling new patients apart.
+    """
+    classes_in_block = np.unique(np.unique([blocks, labels], axis=1)[0], return_counts=True)[1]
+    return np.zeros_like(folds) if np.mean(classes_in_block > 1) > 0.5 else folds
+
+
+def resample(
+    probabilities: np.ndarray, labels: np.ndarray, blocks: np.ndarray, folds: np.ndarray | None = None
+) -> dict[str, Resampled]:
+    """Jackknife both scores, over the classes that are present. They are NaN if no fold holds two of them.
+
+    Each fold is scored by itself, and the scores are averaged. Pooling them would err low: a network that lacks a
+    patient leans away from that patient's class, which looks like a mistake beside another network's predictions.
+
+    Args:
+        probabilities: (samples, classes), or (splits, samples, classes).
+        folds: Likewise with a row for each split. None if one model predicted all samples.
+    """
     blocks = np.unique(blocks, return_inverse=True)[1]
     count = int(blocks.max()) + 1
     bundles = (np.random.default_rng(0).permutation(count) % MAX_REPLICATES)[blocks]
     kept = np.arange(-1, bundles.max() + 1)[:, None] != bundles  # (1 + replicates, samples); the first keeps all
-    correct = predicted_classes(probabilities) == labels
-    aurocs, recalls = [], []
-    for label in present:
-        own = labels == label
-        order = np.flatnonzero(~own)[probabilities[~own, label].argsort()]
-        others = np.pad(kept[:, order].cumsum(axis=1, dtype=np.int32), ((0, 0), (1, 0)))
-        rivals, scores = probabilities[order, label], probabilities[own, label]
-        beaten = (others[:, rivals.searchsorted(scores)] + others[:, rivals.searchsorted(scores, "right")]) / 2
-        members = kept[:, own].sum(axis=1)
-        aurocs.append(_share((beaten * kept[:, own]).sum(axis=1), members * others[:, -1]))
-        recalls.append(_share(kept[:, own & correct].sum(axis=1), members))
-    holds = np.array([np.bincount(blocks[labels == label], minlength=count) > 0 for label in present])
-    class_blocks, mixed = holds.sum(axis=1), float(np.mean(holds.sum(axis=0) > 1))
-    means = np.mean([aurocs, recalls], axis=1)
+    splits = probabilities.reshape(-1, *probabilities.shape[-2:])
+    by_fold = []
+    for own, fold_of in zip(splits, [np.zeros(len(labels))] if folds is None else np.atleast_2d(folds), strict=True):
+        for members in (fold_of == fold for fold in np.unique(fold_of)):
+            by_fold.append(_class_scores(own[members], labels[members], kept[:, members]))
+    by_class = _mean_of_known(np.array(by_fold))
+    by_class = np.where(np.isnan(by_class), by_class[..., :1], by_class)  # for a replicate that lost a whole class
+    holds = np.array([np.bincount(blocks[labels == label], minlength=count) > 0 for label in np.unique(labels)])
+    chances = (0.5, 1 / probabilities.shape[-1])
     return {
-        metric: Resampled(float(values[0]), values[1:], chance, class_blocks, count, mixed)
-        for metric, values, chance in zip(METRICS, means, (0.5, 1 / probabilities.shape[1]), strict=True)
+        metric: Resampled(float(values[0]), values[1:], own[:, 0], chance, holds.sum(axis=1), count, folds is not None)
+        for metric, values, own, chance in zip(
+            METRICS, _mean_of_known(by_class), by_class.swapaxes(0, 1), chances, strict=True
+        )
     }
 
 
-def _share(hits: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """A replicate that lost the whole class keeps the full sample's value."""
-    return np.divide(hits, totals, out=np.full(len(hits), hits[0] / totals[0]), where=totals > 0)
+def _class_scores(probabilities: np.ndarray, labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """(classes, 2, replicates): each class's AUROC against the rest, and its recall. NaN if either is empty."""
+    correct = predicted_classes(probabilities) == labels
+    scores = np.full((probabilities.shape[1], len(METRICS), len(kept)), np.nan)
+    for label in np.unique(labels):
+        own = labels == label
+        order = np.flatnonzero(~own)[probabilities[~own, label].argsort()]
+        others = np.zeros((len(kept), len(order) + 1), np.int32)
+        kept[:, order].cumsum(axis=1, out=others[:, 1:])
+        rivals, claims = probabilities[order, label], probabilities[own, label]
+        beaten = (others[:, rivals.searchsorted(claims)] + others[:, rivals.searchsorted(claims, "right")]) / 2
+        members = kept[:, own].sum(axis=1)
+        pairs = members * others[:, -1]
+        np.divide((beaten * kept[:, own]).sum(axis=1), pairs, out=scores[label, 0], where=pairs > 0)
+        np.divide(kept[:, own & correct].sum(axis=1), members, out=scores[label, 1], where=pairs > 0)
+    return scores
+
+
+def _mean_of_known(values: np.ndarray) -> np.ndarray:
+    """Along the first axis; NaN where all are."""
+    known = np.isfinite(values).sum(axis=0)
+    return np.nansum(values, axis=0) / np.where(known, known, np.nan)

@@ -1,48 +1,153 @@
-"""Could shuffled labels have matched the predictions as well?"""
+"""Do the classes differ? One exact test of the samples' profiles, and what a study of its size could have found."""
 
+import math
 from typing import TypedDict
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import stdtrit
 
-from clusternet_ray.stats.intervals import CROSS_VALIDATION_VARIANCE
-from clusternet_ray.stats.scores import class_aurocs, mean_of_known, midranks
+from clusternet_ray.stats.relabelling import MANY_UNITS, Comparison, groups_needed, p_values
 
-PERMUTATIONS = 999
+SHRINKAGE = 1.0  # added to the diagonal of the correlations within groups
+PENALTY = 0.01  # the ridge's, as a share of the profiles' total variance
+MOST_COMPONENTS = 128  # the penalty leaves further ones next to no weight
+SINGLE_HANDICAP = 4.1  # leaves the ridge four fifths of the level; a whole number would make ties
+OUTLIER = 4.0  # standard deviations at which a sample's measure is cut off
+# In simulations, searching the whole profile has about the power of a t test of the right measure at this level.
+SEARCH_LEVEL, POWER = 0.002, 0.8
 
 
 class PermutationTest(TypedDict):
     p: float
-    permutations: int
+    permutations: int  # the relabellings that were tried, the true labels among them
+    exhaustive: bool  # they were all that there are
     shuffled: str
+    compared: int  # groups, or samples without one
+    paired: bool  # most of them hold several classes
+    left_out: int  # samples with no other class in their batch
+    smallest_p: float  # that this design allows
+    groups_needed: int  # for that to be significant: in all if paired, and otherwise in each class
+    detectable: float | None  # see `detectable_difference`
+    groups_for_half: int | None  # needed to find half of that, counted like `groups_needed`
 
 
-def permutation_test(
-    probabilities: np.ndarray, labels: np.ndarray, blocks: np.ndarray, folds: np.ndarray, seed: int
-) -> PermutationTest:
-    """Test the AUROC, shuffling labels within each fold and at the level at which they were assigned.
+def permutation_test(profiles: np.ndarray, comparison: Comparison, classes: int, seed: int) -> PermutationTest:
+    """Judge the true labels and each relabelling by two statistics, and rank them by the better of their two ranks.
 
-    Blocks of one label trade labels with each other; a block with several shuffles its own. The predictions stay
-    fixed, as no network is trained again, so the shuffled scores' spread is widened just as the intervals' is.
+    A ridge regression finds differences that are spread over many measures, and the best single measure finds those
+    that only a few of them show. All that comes before these two is blind to the labels.
     """
-    random, ranks = np.random.default_rng(seed), midranks(probabilities)
-    _, first, blocks = np.unique(blocks, return_index=True, return_inverse=True)
-    mixed = np.isin(blocks, blocks[labels != labels[first][blocks]])
-    # A unit keeps one label: a whole block, or one sample of a mixed block. Units trade within their stratum.
-    leader = np.where(mixed, np.arange(len(labels)), first[blocks])
-    units, unit_of = np.unique(leader, return_inverse=True)
-    strata = np.where(mixed, -1 - blocks, folds)[units]
-    members = np.argsort(strata, kind="stable")
+    relabellings, p = comparison.relabellings(seed), 1.0
+    if comparison.units:
+        whitened, levelled = _unit_profiles(profiles, comparison)
+        ridge, single = _statistics(_components(whitened), levelled, comparison, relabellings)
+        p = float(p_values(-np.minimum(p_values(ridge), SINGLE_HANDICAP * p_values(single)))[0])
+    paired = 2 * comparison.paired_blocks > comparison.blocks
+    detectable = detectable_difference(comparison)
+    return {
+        "p": p,
+        "permutations": len(relabellings),
+        "exhaustive": comparison.is_exhaustive,
+        "shuffled": _shuffled(comparison),
+        "compared": comparison.blocks,
+        "paired": paired,
+        "left_out": len(profiles) - len(comparison.members[0]),
+        "smallest_p": comparison.smallest_p,
+        "groups_needed": groups_needed(classes, paired),
+        "detectable": detectable,
+        "groups_for_half": _groups_to_find(detectable / 2, paired) if detectable else None,
+    }
 
-    def shuffled_auroc() -> float | None:
-        traded = np.empty(len(units), labels.dtype)
-        traded[members] = labels[units][np.argsort(strata + random.random(len(units)))]
-        return mean_of_known(class_aurocs(ranks, traded[unit_of]))
 
-    null = np.array([shuffled_auroc() for _ in range(PERMUTATIONS)], float)
-    null = null.mean() + (null - null.mean()) * np.sqrt(CROSS_VALIDATION_VARIANCE)
-    reached = np.count_nonzero(null + 1e-12 >= (mean_of_known(class_aurocs(ranks, labels)) or 0))
-    if mixed.any():
-        shuffled = "within groups" if mixed.all() else "between one-label groups and within the others"
-    else:
-        shuffled = "between samples" if len(units) == len(labels) else "between groups"
-    return {"p": float(reached + 1) / (PERMUTATIONS + 1), "permutations": PERMUTATIONS, "shuffled": shuffled}
+def _unit_profiles(profiles: np.ndarray, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
+    """The units' mean profiles, centred in their strata, in two forms.
+
+    The first plays down whatever varies among one unit's samples, such as density and blinking. In the second, every
+    measure has the same variance, however few samples a unit has.
+    """
+    samples = comparison.members[0]
+    profiles = profiles[:, np.isfinite(profiles[samples]).any(axis=0)]
+    mean, spread = np.nanmean(profiles[samples], axis=0, dtype=float), np.nanstd(profiles[samples], axis=0, dtype=float)
+    varies = spread > 1e-5 * (1 + np.abs(mean))  # by more than rounding
+    scores = np.nan_to_num((profiles[:, varies] - mean[varies]) / spread[varies]).clip(-OUTLIER, OUTLIER)
+    kept, spared = comparison.evened()
+    centred, freedom = kept.centred(kept.means(scores)), len(samples) - len(kept.units) - len(spared.units)
+    # The units' own variance counts as one more observation. That is all there is where each has one sample.
+    variance = (centred**2).sum(axis=0) / comparison.freedom + 1e-9
+    if not freedom:
+        return (centred / np.sqrt(variance),) * 2
+    within = np.vstack([scores[own.members[0]] - own.means(scores)[own.members[1]] for own in (kept, spared)])
+    noise = ((within**2).sum(axis=0) + variance) / (freedom + 1)
+    within /= np.sqrt(noise)
+    correlations = within.T @ within / (freedom + 1) + SHRINKAGE * np.eye(len(noise))
+    whitened = solve_triangular(np.linalg.cholesky(correlations), (centred / np.sqrt(noise)).T, lower=True).T
+    of_means = noise / np.bincount(kept.members[1])[:, None]
+    levelled = comparison.centred(centred / np.sqrt((variance - of_means.mean(axis=0)).clip(min=0) + of_means))
+    return whitened, levelled / np.sqrt((levelled**2).sum(axis=0) / comparison.freedom + 1e-9)
+
+
+def _components(profiles: np.ndarray) -> np.ndarray:
+    """(units, components), whose product with its own transpose is the ridge regression's hat matrix."""
+    is_wide = profiles.shape[1] > len(profiles)
+    variances, axes = np.linalg.eigh(profiles @ profiles.T if is_wide else profiles.T @ profiles)
+    penalty = PENALTY * variances.sum() + 1e-30
+    variances, axes = variances[-MOST_COMPONENTS:].clip(min=0), axes[:, -MOST_COMPONENTS:]
+    return (axes * np.sqrt(variances) if is_wide else profiles @ axes) / np.sqrt(variances + penalty)
+
+
+def _statistics(
+    components: np.ndarray, measures: np.ndarray, comparison: Comparison, relabellings: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """By relabelling, minus the ridge's penalised error, and the largest variance between classes of any measure.
+
+    A noisy unit is easy to fit to any label, which would flatter a class whose groups have few samples. Dividing each
+    unit's label by the root of what its leverage leaves takes that advantage away.
+    """
+    scale = 1 / np.sqrt(1 - (components**2).sum(axis=1))
+    components = components * scale[:, None]
+    # Few units have ties that single precision would break, and many need its speed.
+    columns = np.hstack([components, measures], dtype=np.float32 if len(measures) > MANY_UNITS else float)
+    ridge, between = np.zeros(len(relabellings)), np.zeros((len(relabellings), measures.shape[1]))
+    for label, count in zip(*np.unique(comparison.labels, return_counts=True), strict=True):
+        indicator = (comparison.labels == label)[:, None].astype(float)
+        shares = (indicator - comparison.centred(indicator)).ravel()  # of the class in each unit's stratum
+        members = (relabellings == label).astype(columns.dtype)
+        fitted, sums = np.hsplit(members @ columns, [components.shape[1]])
+        # The squared length of (members − shares) × scale, less a constant.
+        total = members @ (scale**2 * (1 - 2 * shares)).astype(columns.dtype)
+        ridge += (((fitted - shares @ components) ** 2).sum(axis=1) - total) / count
+        between += sums**2 / count
+    return ridge, between.max(axis=1, initial=0)
+
+
+def _shuffled(comparison: Comparison) -> str:
+    if comparison.paired_blocks:
+        is_all = comparison.paired_blocks == comparison.blocks
+        return "within groups" if is_all else "between one-label groups and within the others"
+    return "between samples" if len(comparison.members[0]) == comparison.blocks else "between groups"
+
+
+def detectable_difference(comparison: Comparison) -> float | None:
+    """The difference in a measure that the test finds with `POWER`, for the class that is hardest to compare.
+
+    It is in standard deviations of that measure between the groups of one class. Where groups hold several classes, it
+    is in standard deviations of the difference itself between groups.
+    """
+    indicators = comparison.labels[:, None] == np.unique(comparison.labels)
+    freedom = comparison.freedom - indicators.shape[1] + 1
+    if not comparison.units or freedom < 1:
+        return None
+    information = (comparison.centred(indicators.astype(float)) ** 2).sum(axis=0).min()
+    return _detectable(2 * information if 2 * comparison.paired_blocks > comparison.blocks else information, freedom)
+
+
+def _detectable(information: float, freedom: int) -> float:
+    return float(stdtrit(freedom, 1 - SEARCH_LEVEL / 2) + stdtrit(freedom, POWER)) / math.sqrt(information)
+
+
+def _groups_to_find(difference: float, paired: bool) -> int:
+    groups = 2
+    while (_detectable(groups, groups - 1) if paired else _detectable(groups / 2, 2 * groups - 2)) > difference:
+        groups += 1 + groups // 50
+    return groups

@@ -35,8 +35,8 @@ def clear_winners(
 
 def preferred_trial(study: Study, complete: Sequence[Trial], fold: int | None = None) -> Trial:
     """The choice of one fold's validation set, or of all folds' together. Ties go to the earlier trial."""
-    folds = slice(0, study.folds) if fold is None else slice(fold, fold + 1)
-    numbers = range(study.folds)[folds]
+    folds = slice(0, study.all_folds) if fold is None else slice(fold, fold + 1)
+    numbers = range(study.all_folds)[folds]
     incumbent = study.search.incumbent
     if incumbent and any(trial.number == incumbent for trial in complete):
         samples = np.concatenate([study.splits.fold(number).validation for number in numbers])

@@ -2,37 +2,52 @@
 
 import uuid
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from clusternet_ray.cohort import Cohort
 from clusternet_ray.errors import InputError, raise_problems
-from clusternet_ray.messages import listed
+from clusternet_ray.messages import counted, listed
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.storage import fingerprint, is_whole, write_table
 from clusternet_ray.study.folder import DESCRIPTION, SAMPLES, Splits, Study
+from clusternet_ray.study.spaces import Space
 from clusternet_ray.training.checks import find_copies, naming_problems, scale_notes, training_problems
-from clusternet_ray.training.splits import DEFAULT_FOLDS, ROLE_NAMES, assign_roles, number_blocks, reserve
+from clusternet_ray.training.splits import (
+    DEFAULT_FOLDS,
+    FEWEST_FOLDS,
+    ROLE_NAMES,
+    assign_roles,
+    fewest_blocks,
+    number_blocks,
+    reserve,
+)
 
 FOLDER_GROUPS = "Groups are taken from the subfolders; a manifest or --independent changes that"
+# With fewer groups in a class, the luck of one split shows in the scores. Up to these sizes, more splits are cheap.
+FEW_GROUPS, REPEATS = 10, 3
+CHEAP_SAMPLES, CHEAP_TRIALS = 1000, 5
 
 
-def open_study(folder: Path, cohort: Cohort, seed: int | None, folds: int | None, reserved_per_class: int) -> Study:
+def open_study(
+    folder: Path, cohort: Cohort, space: Space, seed: int | None, folds: int | None, repeats: int | None
+) -> Study:
     """Create the study of a cohort that has been copied into it, or resume it.
 
-    On resuming, None and 0 stand for what the study was made with.
+    None stands for what suits the data or, on resuming, for what the study was made with.
     """
     old = Study.open(folder) if (folder / DESCRIPTION).exists() else None
     if old:
         seed = old.seed if seed is None else seed
-        folds = folds or old.folds
-        reserved_per_class = reserved_per_class or old.reserved_per_class
+        folds, repeats = folds or old.folds, repeats or old.repeats
+        space = replace(space, reserved=space.reserved or old.reserved_per_class)
     # The model must repeat the steps that samples went through before they came here. A study keeps what it recorded.
     reading = cohort.options
     if not old or old.reading != reading.to_json():
         reading = reading.with_shared_steps([row.steps for row in cohort.usable])
-    study, splits = _design(folder, cohort, reading, seed or 0, folds or DEFAULT_FOLDS, reserved_per_class)
+    study, splits = _design(folder, cohort, reading, space, seed or 0, folds, repeats)
     if old:
         changes = _changed_settings(old, study)
         if old.fingerprint != study.fingerprint:
@@ -47,16 +62,18 @@ def open_study(folder: Path, cohort: Cohort, seed: int | None, folds: int | None
         study = old
     if not old or not is_whole(folder / SAMPLES):
         study.save_samples(cohort, splits)
-        header = ["sample", "label", "group", *(f"fold_{fold}" for fold in range(study.folds))]
+        header = ["sample", "label", "group", *(f"fold_{fold}" for fold in range(study.all_folds))]
         labels = [study.classes[label] for label in splits.labels]
-        roles = ROLE_NAMES[splits.roles[: study.folds]].tolist()
+        roles = ROLE_NAMES[splits.roles[:-1]].tolist()
         write_table(folder / "splits.csv", header, zip(cohort.names, labels, cohort.groups, *roles, strict=True))
+    elif study.cohort.batches != cohort.batches:  # they bear on the verdict alone, so no training is lost
+        study.save_samples(cohort, study.splits)
     study.save()
-    return study
+    return Study.open(folder)
 
 
 def _design(
-    folder: Path, cohort: Cohort, reading: ReadOptions, seed: int, folds: int, reserved_per_class: int
+    folder: Path, cohort: Cohort, reading: ReadOptions, space: Space, seed: int, folds: int | None, repeats: int | None
 ) -> tuple[Study, Splits]:
     rows = cohort.usable
     cohort.settle_layout()
@@ -69,14 +86,17 @@ def _design(
     copies = find_copies(rows)
     blocks = number_blocks(cohort.groups, copies)
     reserved = np.array([row.reserved for row in rows])
-    if reserved_per_class and not reserved.any():
-        reserved = reserve(labels, blocks, reserved_per_class, seed)
-    for problem in naming_problems(rows) + training_problems(rows, copies, blocks, reserved, folds):
+    if space.reserved and not reserved.any():
+        reserved = reserve(labels, blocks, space.reserved, seed)
+    for problem in naming_problems(rows) + training_problems(rows, copies, blocks, reserved, folds or FEWEST_FOLDS):
         if " group" in problem and _has_folder_groups(cohort):
             problem += f" {FOLDER_GROUPS}."
         problems.append(problem)
     raise_problems("The data cannot be used", problems)
 
+    fewest = fewest_blocks(labels[~reserved], blocks[~reserved])
+    folds = folds or min(DEFAULT_FOLDS, fewest)
+    repeats = repeats or (REPEATS if fewest < FEW_GROUPS and _is_cheap(space, len(rows)) else 1)
     checksums = [row.checksum for row in rows]
     study = Study(
         folder,
@@ -84,7 +104,7 @@ def _design(
         folder.name,
         seed,
         folds,
-        reserved_per_class,
+        space.reserved,
         classes,
         cohort.layout,
         reading.to_json(),
@@ -92,8 +112,14 @@ def _design(
         any(row.simulated for row in rows),
         _notes(cohort, copies),
         list(Counter(row.shard for row in rows).items()),
+        repeats=repeats,
     )
-    return study, Splits(labels, blocks, assign_roles(labels, blocks, reserved, folds, seed))
+    return study, Splits(labels, blocks, assign_roles(labels, blocks, reserved, folds, seed, repeats))
+
+
+def _is_cheap(space: Space, samples: int) -> bool:
+    is_short = 0 < space.trials <= CHEAP_TRIALS or space.size() <= CHEAP_TRIALS
+    return is_short and samples <= CHEAP_SAMPLES and not any(model.is_large for model in space.models())
 
 
 def _has_folder_groups(cohort: Cohort) -> bool:
@@ -105,6 +131,8 @@ def _notes(cohort: Cohort, copies: list[list[int]]) -> list[str]:
     notes = scale_notes(cohort.usable) + cohort.notes_on_files
     if _has_folder_groups(cohort):
         notes.append(FOLDER_GROUPS)
+    if 0 < (missing := cohort.batches.count(None)) < len(cohort.batches):
+        notes.append(f"No batch is given for {counted(missing, 'sample')}, which count as one batch of their own")
     on_sources = {note for row in cohort.rows for note in row.notes}
     notes += [note for note in cohort.notes if note not in on_sources]
     for row in cohort.rows:
@@ -125,6 +153,7 @@ def _settings(study: Study) -> dict[str, object]:
     return {
         "the seed": study.seed,
         "the number of folds": study.folds,
+        "the number of repeats": study.repeats,
         "reserved": study.reserved_per_class,
         **{f"the data's {name}": value for name, value in vars(study.layout).items()},
         **{f"the option {name}": value for name, value in study.reading.items()},

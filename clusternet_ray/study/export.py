@@ -15,13 +15,13 @@ from clusternet_ray.storage import claim_folder, is_whole, local_path, write_byt
 from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.compute.jobs import fit_trial
 from clusternet_ray.study.folder import SUMMARY, Study, Trial, cut_outward_links, is_writable
-from clusternet_ray.study.results import score_reserved, trial_classifier
+from clusternet_ray.study.results import read_summary, score_reserved, trial_classifier
 from clusternet_ray.study.spaces import space_text
 from clusternet_ray.study.tracking.registry import register_model
 from clusternet_ray.study.tracking.stores import Store
 from clusternet_ray.training.fit import torch_threads
 
-STUDY_SCORES: Final = ("headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
+STUDY_SCORES: Final = ("verdict", "headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
 
 
 def export(
@@ -72,7 +72,7 @@ def export(
     study_scores: dict[str, object] | None = None
     reserved = None
     if (record.folder / SUMMARY).exists():
-        summary = record.summary()
+        summary = read_summary(record)
         study_scores = {}
         for key in STUDY_SCORES:
             study_scores[key] = summary[key]
@@ -108,17 +108,17 @@ def _refitted(study: Study, trial: Trial) -> Classifier:
     with TemporaryDirectory() as scratch, torch_threads(1):
         if is_writable(study.folder) and os.access(trial.folder, os.W_OK):
             cut_outward_links(study.folder)
-        elif not is_whole(trial.fold_path(study.folds)):
+        elif not is_whole(trial.fold_path(study.all_folds)):
             trial = replace(trial, folder=Path(scratch))
-        fit_trial(study, trial, [study.folds], "cuda" if torch.cuda.is_available() else "cpu")
-        return trial_classifier(study, trial, [study.folds])
+        fit_trial(study, trial, [study.all_folds], "cuda" if torch.cuda.is_available() else "cpu")
+        return trial_classifier(study, trial, [study.all_folds])
 
 
 def _choose(study: Study, trials: list[Trial], number: int | None) -> tuple[Trial, bool]:
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         raise InputError(f"{study.folder} has no complete trial yet. Let its sweep finish, or run it again.")
-    for path in (trial.fold_path(fold) for trial in complete for fold in range(study.folds)):
+    for path in (trial.fold_path(fold) for trial in complete for fold in range(study.all_folds)):
         if not is_whole(path):
             raise InputError(f"{path} is missing or damaged. Run the sweep again, which fits just that fold anew.")
     best = preferred_trial(study, complete)

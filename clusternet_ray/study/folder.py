@@ -197,7 +197,7 @@ class Splits:
 
     labels: np.ndarray  # class numbers
     blocks: np.ndarray  # samples with the same number stay in one split
-    roles: np.ndarray  # (folds + 1, samples), see `assign_roles`
+    roles: np.ndarray  # (all folds + 1, samples), see `assign_roles`
 
     @property
     def reserved(self) -> np.ndarray:
@@ -228,7 +228,7 @@ class Study:
     id: str
     name: str
     seed: int
-    folds: int
+    folds: int  # in each split
     reserved_per_class: int
     classes: list[str]
     layout: Layout
@@ -239,6 +239,7 @@ class Study:
     shards: list[tuple[str, int]]  # file and number of samples
     search: Search = field(default_factory=Search)
     reserved_scored_for: list[int] = field(default_factory=list)  # trials
+    repeats: int = 1  # splits; the scores use them all, and the exported model and the figures the first
 
     @classmethod
     def open(cls, folder: Path | str) -> Self:
@@ -251,6 +252,11 @@ class Study:
 
     def save(self) -> None:
         write_json(self.folder / DESCRIPTION, {key: value for key, value in asdict(self).items() if key != "folder"})
+
+    @property
+    def all_folds(self) -> int:
+        """Those of all splits, which are numbered through. The final fit has the next number."""
+        return self.folds * self.repeats
 
     @cached_property
     def splits(self) -> Splits:
@@ -269,6 +275,7 @@ class Study:
                 self.classes[self.splits.labels[number]],
                 notes["groups"][number],
                 bool(reserved[number]),
+                notes["batches"][number] if "batches" in notes else None,
                 source=places[number],
                 layout=self.layout,
                 simulated=self.simulated,
@@ -293,7 +300,7 @@ class Study:
     def save_samples(self, cohort: Cohort, splits: Splits) -> None:
         arrays = vars(splits) | {"localizations": cohort.localizations, "radius": cohort.radius}
         checksums = [row.checksum for row in cohort.usable]
-        notes = {"names": cohort.names, "groups": cohort.groups, "contents": checksums}
+        notes = {"names": cohort.names, "groups": cohort.groups, "batches": cohort.batches, "contents": checksums}
         write_arrays(self.folder / SAMPLES, arrays, notes)
 
     def trials(self) -> list[Trial]:

@@ -1,4 +1,4 @@
-"""Graphs and the baselines' inputs are computed once, for all trials and folds. They are unscaled, so nothing leaks."""
+"""Graphs and the samples' profiles are computed once, for all trials and folds. They are unscaled, so nothing leaks."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.messages import Progress
 from clusternet_ray.samples import Row, samples_of
 from clusternet_ray.settings import values_of
-from clusternet_ray.stats.baselines import baseline_probes, textbook_statistics
+from clusternet_ray.stats.profiles import measure_profiles, profile_probes
 from clusternet_ray.storage import Arrays, fingerprint, is_whole, read_arrays, read_notes, read_stored, write_arrays
 
 if TYPE_CHECKING:  # Ray Data's workers import this module, and need no torch
@@ -51,21 +51,21 @@ def load_graphs(study: Study, settings: GraphSettings) -> GraphSet:
     return GraphSet(settings.views, **_build_here(study, partial(_graphs, settings, study.seed)))
 
 
-def load_textbook_statistics(study: Study) -> Arrays:
-    """The baselines' inputs. From the cache, or measured in this process."""
+def load_profiles(study: Study) -> Arrays:
+    """By part. From the cache, or measured in this process."""
     with suppress(Damaged):
-        return read_arrays(_statistics_path(study))
-    return _build_here(study, _statistics_builder(study))
+        return read_arrays(_profiles_path(study))
+    return _build_here(study, _profiles_builder(study))
 
 
 def prepare_graphs(
     study: Study, wanted: Sequence[GraphSettings], runner: Runner, progress: Progress, deadline: float = math.inf
 ) -> dict[Path, str]:
-    """Cache these graphs and the baselines' inputs, and return the reason for each file that could not be made."""
+    """Cache these graphs and the samples' profiles, and return the reason for each file that could not be made."""
     needed = _to_build(study, wanted)
     builders: dict[Path, Builder] = {path: partial(_graphs, own, study.seed) for path, own in needed.items()}
-    if not is_whole(_statistics_path(study)):
-        builders[_statistics_path(study)] = _statistics_builder(study)
+    if not is_whole(_profiles_path(study)):
+        builders[_profiles_path(study)] = _profiles_builder(study)
     results = study.cohort.map(
         *(partial(_or_refusal, builder) for builder in builders.values()),
         runner=runner,
@@ -106,17 +106,17 @@ def _graphs(settings: GraphSettings, seed: int, rows: list[Row]) -> Arrays:
     return build_graphs(samples_of(rows), settings, seed).arrays()
 
 
-def _statistics_path(study: Study) -> Path:
+def _profiles_path(study: Study) -> Path:
     key = fingerprint([study.fingerprint, CACHE_VERSION])
-    return study.folder / "cache" / f"baselines-{key}.safetensors"
+    return study.folder / "cache" / f"profiles-{key}.safetensors"
 
 
-def _statistics_builder(study: Study) -> Builder:
-    return partial(_statistics, study.rings, baseline_probes(len(study.cohort.names)))
+def _profiles_builder(study: Study) -> Builder:
+    return partial(_profiles, study.rings, profile_probes(len(study.cohort.names)))
 
 
-def _statistics(rings: Rings, probes: int, rows: list[Row]) -> Arrays:
-    return textbook_statistics(samples_of(rows), rings, probes)
+def _profiles(rings: Rings, probes: int, rows: list[Row]) -> Arrays:
+    return measure_profiles(samples_of(rows), rings, probes)
 
 
 def _or_refusal(builder: Builder, rows: list[Row]) -> Arrays | str:

@@ -23,7 +23,7 @@ def copy_into_study(
     cohort: Cohort, folder: Path, spread: Runner, progress: Progress, deadline: float = math.inf
 ) -> None:
     """Read the cohort and write its shards. If the deadline passes before the last batch, it stays unread."""
-    is_large = cohort.is_on_disk and len(cohort.batches()) >= SHARED_BATCHES
+    is_large = cohort.is_on_disk and len(cohort.portions()) >= SHARED_BATCHES
     store = partial(write_shards, folder / SHARDS)
     for _ in cohort.map(store, runner=spread if is_large else map, progress=progress, deadline=deadline):
         pass

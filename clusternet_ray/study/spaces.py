@@ -110,9 +110,10 @@ class Space:
         return [name for name, domain in self.domains.items() if isinstance(domain, Range) or len(domain) > 1]
 
     def size(self) -> float:
-        """How many different trials there are."""
+        """How many different trials there are. Until it is fitted, some may yet turn out the same."""
         if self.search == "nearby":
-            return len(self.points())
+            first, *others = self.branches()
+            return 1 + len(others) + sum(len(domain) - 1 for domain in first.values() if not isinstance(domain, Range))
         return sum(
             math.prod(math.inf if isinstance(domain, Range) else len(domain) for domain in branch.values())
             for branch in self.branches()

@@ -36,10 +36,10 @@ def trials(study: Path | str) -> Status:
     found, search, done = record.trials(), record.search, 0
     for trial in found:
         if trial.state == "unfinished":
-            trial.collect(record.folds)
+            trial.collect(record.all_folds)
             done += len(trial.folds)
         elif trial.ended >= search.started:
-            done += record.folds
+            done += record.all_folds
     done, running = min(done, search.folds_to_fit), is_running(record.folder)
     varied = varied_settings([trial.values for trial in found]) or ["model", "clustering"]
     ranked = sorted(found, key=lambda trial: (trial.state == "complete", trial.merit()), reverse=True)

@@ -1,12 +1,12 @@
-"""What summary.json holds, and the verdict: the same in plain words."""
+"""What summary.json holds, and how its estimates are written."""
 
 import math
 from typing import Literal, TypedDict, final
 
 from clusternet_ray.stats.intervals import Estimate
 from clusternet_ray.stats.permutation import PermutationTest
+from clusternet_ray.stats.relabelling import Verdict
 
-SIGNIFICANCE = 0.05
 BASELINES = {
     "count": "localization count",
     "cluster_features": "cluster features",
@@ -14,9 +14,6 @@ BASELINES = {
     "pair_correlation": "the pair correlation",
     "nanoclusters": "DBSCAN nanocluster statistics",
 }
-WITHOUT_ARRANGEMENT = ("count", "cluster_features")  # the radius changes with where the large clusters lie
-RELIABLE = 0.8  # balanced accuracy
-WEAK = 0.7  # a class's recall
 
 
 class Estimates(TypedDict):
@@ -67,16 +64,26 @@ class MeanScores(TypedDict):
     test_loss: float | None
 
 
-class Statistics(Estimates):
-    """Of the nested predictions."""
+class Batches(TypedDict):
+    count: int
+    uncompared: list[str]  # classes that share no batch with another
+    within_batch: Estimate | None  # the networks' AUROC among samples of one batch
+    unseen_batch: Estimate | None  # the same for a simple model that was trained on the other batches
 
+
+class Statistics(Estimates):
+    """Of the samples outside the reserved set. Counts and the calibration are those of the first split."""
+
+    verdict: Verdict
+    repeats: int
     per_class: list[PerClass]
     confusion: list[list[int]]  # by true and predicted class; the last column holds the unclassified
     unclassified: int
     calibration_error: float
     per_group: PerGroup | None
-    baselines: dict[str, Baseline]  # by key of BASELINES; an older study has fewer
+    baselines: dict[str, Baseline]  # by key of BASELINES
     permutation: PermutationTest
+    batches: Batches | None
 
 
 class Summary(Statistics):
@@ -89,7 +96,7 @@ class Summary(Statistics):
     finished: bool
     best_trial: int
     best_trial_scores: MeanScores
-    fold_trials: list[int]  # the trial that each fold chose
+    fold_trials: list[int]  # the trial that each fold of each split chose
     samples: int
     groups: int
     ungrouped: int
@@ -121,100 +128,3 @@ def interval(estimate: Estimate, signed: bool = False) -> str:
 
 def both_scores(scores: Estimates) -> str:
     return f"AUROC {interval(scores['auroc'])}, balanced accuracy {interval(scores['balanced_accuracy'])}"
-
-
-def verdict(summary: Summary) -> list[str]:
-    """The conclusion first, then one statement per line. Brackets are 95% intervals."""
-    reserved = scored(summary["reserved"])
-    conclusion = _conclusion(summary)
-    if summary["simulated"]:
-        conclusion = f"Simulated data. {conclusion}"
-    groups = f" in {summary['groups']} groups" if summary["groups"] else ""
-    lines = [
-        conclusion,
-        f"Headline (nested cross-validation of {summary['samples']:,} samples{groups}, 95% intervals): "
-        f"{both_scores(summary)}. Chance is 0.50 and {1 / len(summary['classes']):.2f}.",
-    ]
-    if not summary["finished"]:
-        lines.append("The sweep is unfinished, so these figures cover only the trials completed so far.")
-    if is_adaptive(summary):
-        line = "The search was adaptive and saw every fold's validation scores, so the headline may be optimistic."
-        if reserved:
-            lines.append(f"{line} The reserved set is the clean figure.")
-        else:
-            lines.append(f"{line} For a clean figure, use a grid or reserve samples.")
-    if reserved:
-        line = f"Reserved set ({reserved['samples']:,} samples, the best trial's ensemble): {both_scores(reserved)}."
-        looks = len(summary["reserved_scored_for"])
-        if looks > 1:
-            line += f" It has now been scored for {looks} different trials, which weakens it."
-        if reserved["classes"] < len(summary["classes"]):
-            line += f" It holds only {reserved['classes']} of the {len(summary['classes'])} classes."
-        lines.append(line)
-    if per_group := summary["per_group"]:
-        lines.append(f"Per group (mean probability, {per_group['groups']} groups): {both_scores(per_group)}.")
-    if summary["unclassified"]:
-        lines.append(
-            f"Samples without clusters: {summary['unclassified']}. They are errors in balanced accuracy, and undecided "
-            "in AUROC, which they can flatter if they share a class."
-        )
-    if summary["ungrouped"] and not summary["simulated"]:
-        lines.append(
-            f"Samples without a group, taken to be independent: {summary['ungrouped']:,}. If they share patients, "
-            "slides or fields, these scores flatter: name those in a manifest."
-        )
-    test = summary["permutation"]
-    lines.append(f"Permutation test (labels shuffled {test['shuffled']}, no retraining): p = {test['p']:.3f}.")
-    for name, own in summary["baselines"].items():
-        lines.append(
-            f"Baseline, {BASELINES[name]} alone: AUROC {own['auroc']['value']:.3f}, balanced accuracy "
-            f"{own['balanced_accuracy']['value']:.2f}. "
-            f"The network's gain in AUROC: {interval(own['auroc_gain'], signed=True)}."
-        )
-    if summary["trials"]["complete"] > 1:
-        test_auroc = summary["best_trial_scores"]["test_auroc"] or 0
-        lines.append(
-            f"Of {summary['trials']['complete']} complete trials, validation prefers trial {summary['best_trial']}. "
-            f"Its mean test AUROC, {test_auroc:.3f}, can profit from being chosen: publish the headline."
-        )
-    return lines
-
-
-def _conclusion(summary: Summary) -> str:
-    """The least flattering reading of the cross-validation and of the reserved set."""
-    reserved = scored(summary["reserved"])
-    if summary["auroc"]["low"] <= 0.5 or summary["permutation"]["p"] > SIGNIFICANCE:
-        lows = {name: own["auroc"]["low"] for name, own in summary["baselines"].items() if name != "radius"}
-        best = max(lows, key=lows.__getitem__)
-        if lows[best] > 0.5:
-            simple = BASELINES[best]
-            return f"The network did not tell the classes apart, but a simple model seems to, from {simple} alone."
-        return "These data do not show that the classes can be told apart: the result is compatible with chance."
-    if reserved and (reserved["auroc"]["low"] <= 0.5 or reserved["auroc"]["high"] < summary["auroc"]["low"]):
-        return "Cross-validation tells the classes apart, but the reserved set does not confirm its score."
-
-    found = "The classes can be told apart"
-    if is_adaptive(summary) and not reserved:
-        found = "The classes can probably be told apart"
-    accuracy = summary["balanced_accuracy"]["value"]
-    if reserved:
-        accuracy = min(accuracy, reserved["balanced_accuracy"]["value"])
-    weak = [f"'{row['class']}'" for row in summary["per_class"] if (row["recall"] or 0) < WEAK]
-    if accuracy < RELIABLE:
-        found += " better than by chance, though with many errors"
-    elif weak:
-        found += f", though with many errors for {' and '.join(weak)}"
-    return f"{found}. {_against_baselines(summary)}"
-
-
-def _against_baselines(summary: Summary) -> str:
-    for name, own in summary["baselines"].items():
-        if own["auroc_gain"]["high"] < 0:
-            return f"But the network is clearly worse than a simple model that sees only {BASELINES[name]}."
-    gains = [summary["baselines"][name]["auroc_gain"] for name in WITHOUT_ARRANGEMENT]
-    if any(gain["low"] <= 0 for gain in gains):
-        return "But the network is not clearly better than a simple model that sees no arrangement of clusters."
-    beats = "seems to beat" if is_adaptive(summary) else "beats"
-    matched = [BASELINES[name] for name, own in summary["baselines"].items() if own["auroc_gain"]["low"] <= 0]
-    but = f", but not clearly one that sees only {matched[0]}" if matched else ""
-    return f"The network {beats} simple models that see no arrangement of clusters{but}."

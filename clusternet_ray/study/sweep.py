@@ -31,6 +31,7 @@ from clusternet_ray.study.summary import Summary
 from clusternet_ray.study.tracking.runs import Tracker
 from clusternet_ray.study.tracking.stores import Store, server_from_environment, split_login
 from clusternet_ray.training.recipe import Recipe, automatic_values
+from clusternet_ray.training.splits import FEWEST_FOLDS
 
 # Each is a share of the budget or a number of seconds, whichever is less.
 RESULTS_SHARE, RESULTS_SECONDS = 0.25, 300  # kept for saving the folds and computing the results
@@ -40,7 +41,8 @@ RING_AGAIN_SECONDS = 5.0  # in case a library swallows the interruption
 LIMITS = {
     "--trials": Setting(1, "", 1, MAX_TRIALS),
     "--seed": Setting(0, "", 0, 2**32 - 1),
-    "--folds": Setting(5, "", 3, 100),
+    "--folds": Setting(5, "", FEWEST_FOLDS, 100),
+    "--repeats": Setting(1, "", 1, 20),
     "--minutes": Setting(1.0, "", 0.01, 1e6),
 }
 
@@ -98,6 +100,7 @@ def sweep(
     trials: int | None = None,
     seed: int | None = None,
     folds: int | None = None,
+    repeats: int | None = None,
     reading: ReadOptions | None = None,
     resources: Resources | None = None,
     tracking_uri: str | None = None,
@@ -112,7 +115,8 @@ def sweep(
         space: A shipped space's name, a YAML file, or the same as a mapping.
         trials: How many trials of the space to have in all.
         seed: Fixes splits, clusterings and training. 0 for a new study.
-        folds: 5 for a new study.
+        folds: 5 for a new study, or fewer if a class has fewer groups.
+        repeats: How many different splits to cross-validate on. 3 for a small study of few groups, and otherwise 1.
         tracking_uri: An MLflow server, else MLFLOW_TRACKING_URI, else SQLite in the study.
         minutes: Stop cleanly within this time.
         started: The `time.monotonic()` from which the minutes count, if not now.
@@ -122,7 +126,7 @@ def sweep(
         Unfinished: The time ran out or the tracking server stayed away. The same call continues.
     """
     folder, progress = local_path(out, "--out").absolute(), progress or Progress()
-    for (option, limit), value in zip(LIMITS.items(), (trials, seed, folds, minutes), strict=True):
+    for (option, limit), value in zip(LIMITS.items(), (trials, seed, folds, repeats, minutes), strict=True):
         if value is not None:
             limit.check(option, value)
     budget = Budget.of(minutes, started)
@@ -137,7 +141,7 @@ def sweep(
         copy_into_study(cohort, folder, cluster.spread, progress, budget.for_work)
         if not cohort.is_read:
             raise budget.time_is_up(folder)
-        study = open_study(folder, cohort, seed, folds, searched.reserved)
+        study = open_study(folder, cohort, searched, seed, folds, repeats)
         del cohort  # the study has its own
         cluster.release_data()
         return run_trials(study, searched, cluster, tracking_uri, budget, progress)
@@ -191,9 +195,8 @@ def run_trials(
         progress.say(f"Chosen to suit the data: {', '.join(chosen)}")
     earlier = reopen_trials(study)
     proposer = Proposer(fitted, earlier, study.seed)
-    progress.say(
-        f"Space {space.name}: {counted(proposer.total, 'trial')} of {study.folds} folds, {proposer.remaining} to run."
-    )
+    folds = f"{study.folds} folds" + (f" on each of {study.repeats} splits" if study.repeats > 1 else "")
+    progress.say(f"Space {space.name}: {counted(proposer.total, 'trial')} of {folds}, {proposer.remaining} to run.")
     if space.trials > proposer.total:
         progress.say(f"The space has no more than that. For {space.trials} trials, use a wider one, such as explore.")
     store = Store.of(study, tracking_uri)
@@ -246,7 +249,7 @@ def _train(
     progress.say("Starting Ray and building graphs.")
     wanted = [settings for values in proposer.waiting for settings in Recipe.from_values(values).graph_sets]
     large = any(model.is_large for model in proposer.space.models())
-    allocation = allocate(cluster.resources, cluster.nodes, proposer.total * study.folds, large)
+    allocation = allocate(cluster.resources, cluster.nodes, proposer.total * study.all_folds, large)
     refusals = prepare_graphs(study, wanted, cluster.spread, progress, deadline)
     if time.monotonic() > deadline:
         return False
@@ -269,12 +272,12 @@ def _train(
 
 def _reporter(study: Study, proposer: Proposer, tracker: Tracker, progress: Progress) -> Callable[[Trial], None]:
     settled: dict[int, int] = {}
-    total = proposer.remaining * study.folds
+    total = proposer.remaining * study.all_folds
     study.search.folds_to_fit = total
     study.save()
 
     def report(trial: Trial) -> None:
-        settled[trial.number] = len(trial.folds) if trial.state == "unfinished" else study.folds
+        settled[trial.number] = len(trial.folds) if trial.state == "unfinished" else study.all_folds
         if trial.state != "unfinished":
             tracker.submit(trial)
             result = trial.error or f"validation AUROC {trial.mean('val', 'auroc') or 0:.3f}"
@@ -310,6 +313,8 @@ def _introduce(study: Study, progress: Progress) -> None:
         parts.append(f"{len(groups)} groups")
     else:
         parts.append("no groups (so all count as independent)")
+    if batches := set(study.cohort.batches) - {None}:
+        parts.append("1 batch" if len(batches) == 1 else f"{len(batches):,} batches")
     if study.splits.reserved.any():
         parts.append(f"{study.splits.reserved.sum():,} reserved")
     progress.say(f"Data: {', '.join(parts)}, {study.layout.dimensions}D, unit {study.layout.unit or 'not stated'}.")

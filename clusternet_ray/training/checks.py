@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clusternet_ray.messages import counted, listed
+from clusternet_ray.training.splits import FEWEST_FOLDS
 
 DECIMALS = range(6)
 
 OUT_OF_SCALE = 100  # times the median; µm for nm makes a thousand
-FEWEST_FOLDS = 3  # one each for training, validation and testing
 
 
 class Described(Protocol):
@@ -116,9 +116,9 @@ def _class_problems(samples: Sequence[Described], blocks: np.ndarray, reserved: 
     problems = []
     for name in classes:
         count = len(available[name])
-        if count < folds:
-            more = f"Add data, or pass --folds {count}." if count >= FEWEST_FOLDS else "Add data."
-            problems.append(
-                f"Class '{name}' has {counted(count, kind)}{outside}, and {folds} folds need {folds}. {advice}{more}"
-            )
+        has = f"Class '{name}' has {counted(count, kind)}{outside}"
+        if count < FEWEST_FOLDS:
+            problems.append(f"{has}, and needs one to train on and another to test on. {advice}Add data.")
+        elif count < folds:
+            problems.append(f"{has}, and {folds} folds need {folds}. {advice}Add data, or pass --folds {count}.")
     return problems

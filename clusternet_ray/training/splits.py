@@ -10,7 +10,7 @@ from clusternet_ray.errors import InputError
 
 TRAINING, VALIDATION, TEST, RESERVED = range(4)
 ROLE_NAMES = np.array(["training", "validation", "test", "reserved"])
-DEFAULT_FOLDS = 5
+DEFAULT_FOLDS, FEWEST_FOLDS = 5, 2
 VALIDATION_PARTS = 5  # a fifth of what is not tested on
 
 
@@ -57,24 +57,49 @@ def reserve(labels: np.ndarray, blocks: np.ndarray, per_class: int, seed: int) -
     return chosen[blocks]
 
 
-def assign_roles(labels: np.ndarray, blocks: np.ndarray, reserved: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """The (folds + 1, samples) role of each sample in each fold. The last row is the final fit: 80/20, no test set."""
+def fewest_blocks(labels: np.ndarray, blocks: np.ndarray) -> int:
+    """Of any class."""
+    return int((_class_counts(labels, blocks) > 0).sum(axis=0).min())
+
+
+def assign_roles(
+    labels: np.ndarray, blocks: np.ndarray, reserved: np.ndarray, folds: int, seed: int, repeats: int = 1
+) -> np.ndarray:
+    """The role of each sample in each fold, split by split. A last row is the final fit: 80/20, no test set."""
     random = np.random.default_rng(seed)
     table = _class_counts(labels, blocks)
     available = np.unique(blocks[~reserved])
-    tested_in = _deal(table[available], folds, random, large_first=True)
-    roles = np.full((folds + 1, len(table)), RESERVED, np.int8)
-    for fold, row in enumerate(roles):
-        row[available] = np.where(tested_in == fold, TEST, TRAINING)
-        rest = available[tested_in != fold]
-        parts = _deal(table[rest], VALIDATION_PARTS, random, large_first=False)
+    roles = []
+    for repeat in range(repeats):
+        # Dealing the large groups first evens out the folds, but would make every split the same.
+        tested_in = _deal(table[available], folds, random, large_first=not repeat)
+        for fold in range(folds if repeat else folds + 1):
+            row = np.full(len(table), RESERVED, np.int8)
+            row[available] = np.where(tested_in == fold, TEST, TRAINING)
+            row = row[blocks]
+            row[_validation(labels, blocks, row == TRAINING, random)] = VALIDATION
+            roles.append(row)
+    roles.append(roles.pop(folds))  # drawn with the first split, so that it is the same however many follow
+    return np.array(roles)
+
+
+def _validation(
+    labels: np.ndarray, blocks: np.ndarray, untested: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Which of the `untested` samples to validate on: whole blocks, unless a class has none to spare."""
+    rest, table = np.unique(blocks[untested]), _class_counts(labels, blocks)
+    if (table[rest] > 0).sum(axis=0).min() == 1 and len(rest) < untested.sum():
+        return _validation(labels, np.arange(len(labels)), untested, random)
+    for count in (VALIDATION_PARTS, 2):  # a fifth of very few blocks can be a single class
+        parts = _deal(table[rest], count, random, large_first=False)
         # Validation takes the part with the most classes, among those that leave every class to train on.
-        totals = np.stack([table[rest[parts == part]].sum(axis=0) for part in range(VALIDATION_PARTS)])
+        totals = np.stack([table[rest[parts == part]].sum(axis=0) for part in range(count)])
         merit = (totals > 0).sum(axis=1) * (totals < totals.sum(axis=0)).all(axis=1)
-        if not merit.any():
-            raise InputError("The groups are too few to give every fold all classes to train on. Add groups.")
-        row[rest[parts == merit.argmax()]] = VALIDATION
-    return roles[:, blocks]
+        if merit.max() > 1:
+            break
+    if not merit.any():
+        raise InputError("The samples are too few to give every fold all classes to train on. Add samples.")
+    return np.isin(blocks, rest[parts == merit.argmax()])
 
 
 def _class_counts(labels: np.ndarray, blocks: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from pkgutil import resolve_name
 # Only the chosen module is imported, so that `gpu` runs on a machine without Ray, MLflow or polars.
 WITH_OPTIONS = {
     "accuracy": ("accuracy:main", "Cross-validated scores of the shipped recipes"),
-    "null": ("null_simulation:main", "The headline when there is nothing to find"),
+    "verdict": ("verdict:main", "False alarms and power of the test, beside two textbook tests"),
+    "headline": ("headline:main", "The headline's bias, and how often its interval holds the true score"),
     "reading": ("reading:main", "CPU time and memory of the readers"),
     "explanations": ("explaining:main", "SubgraphX beside DIG, and beside chance"),
     "plain": ("plain_script:main", "The paper's recipe on stock libraries, which the timings compare with"),

@@ -27,7 +27,8 @@ from clusternet_ray.graphs.neighbourhoods import automatic_rings
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells
-from clusternet_ray.stats.baselines import baseline_probes, logistic_probabilities, textbook_statistics
+from clusternet_ray.stats.baselines import logistic_probabilities
+from clusternet_ray.stats.profiles import measure_profiles, profile_probes
 from clusternet_ray.stats.scores import score
 
 NANOSCALE = ("size", "share", "pairs", "rings", "stretch", "cluster-pairs", "rare-rings", "offset")
@@ -80,8 +81,9 @@ def textbook_scores(samples: list[Sample], new: list[Sample], seed: int) -> dict
     """As in a study. For new patients, the logistic models learn from all the others."""
     labels = np.unique([sample.label for sample in samples + new], return_inverse=True)[1]
     scores = {}
-    statistics = textbook_statistics(samples + new, automatic_rings(samples), baseline_probes(len(samples)))
-    for name, inputs in statistics.items():
+    profiles = measure_profiles(samples + new, automatic_rings(samples), profile_probes(len(samples)))
+    for name in ("pair_correlation", "nanoclusters"):
+        inputs = profiles[name]
         if new:
             known, unknown = np.split(np.arange(len(labels)), [len(samples)])
             scores[name] = headline(logistic_probabilities(inputs, labels, unknown, known), new)

@@ -15,6 +15,7 @@ from clusternet_ray.readers.reading import from_table
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
 from clusternet_ray.study.design import open_study
+from clusternet_ray.study.spaces import load_space
 from clusternet_ray.study.localizations import copy_into_study
 
 POINTS = np.array([[0.0, 0, 1], [1, 1, 2], [10, 0, 3], [11, 1, 4]])
@@ -70,7 +71,7 @@ def write_cells(files, header, cells):
 def new_study(folder, samples, **options):
     cohort = Cohort.find(samples, ReadOptions(**options))
     copy_into_study(cohort, folder, map, Progress(quiet=True))
-    return open_study(folder, cohort, 0, 3, 0)
+    return open_study(folder, cohort, load_space("quick"), 0, 3, 1)
 
 
 @pytest.mark.parametrize(

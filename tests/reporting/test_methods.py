@@ -1,6 +1,8 @@
 """The Methods text for each kind of search, on a stored study whose record is varied."""
 
+from copy import copy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,13 @@ ADAPTIVE = {"headline": "nested, adaptive search"}
 GRID = [{"k": k, "width": width} for k in (6, 8) for width in (8, 16)]
 
 
+@cache
+def stored():
+    return Results.read(STORED)
+
+
 def text(settings, chosen=(1, 1, 1), best=1, states=None, summary=None, **search):
-    results = Results.read(STORED)
+    results = replace(stored(), study=copy(stored().study))
     trials = [
         replace(results.best, number=n, values=Recipe.from_values(values).values(), ended=n)
         for n, values in enumerate(settings, 1)
@@ -29,12 +36,11 @@ def text(settings, chosen=(1, 1, 1), best=1, states=None, summary=None, **search
             results,
             trials=trials,
             best=trials[best - 1],
-            nested=replace(results.nested, chosen=[trials[number - 1] for number in chosen]),
-            summary=results.summary | {"trials": counts, "best_trial": best} | (summary or {}),
+            summary=results.summary | {"trials": counts, "best_trial": best, "fold_trials": chosen} | (summary or {}),
         ),
         with_importance=True,
     )
-    assert len(found.paragraphs) == 6
+    assert len(found.paragraphs) == 7
     return " ".join(found.paragraphs + found.references).lower()
 
 

@@ -17,7 +17,8 @@ from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.pages import without_folders
 from clusternet_ray.reporting.report import report
 from clusternet_ray.study.results import Results
-from clusternet_ray.study.summary import interval, verdict
+from clusternet_ray.study.summary import interval
+from clusternet_ray.study.verdict import in_lines
 
 
 def read_table(path):
@@ -62,7 +63,7 @@ def test_names_stay_text_and_foreign_scripts_do_not_run(page, summary):
 
 
 def test_leads_with_the_verdict_and_the_headline(page, summary):
-    assert page.texts(".conclusion, .evidence li") == verdict(summary)
+    assert page.texts(".conclusion, .evidence li") == [line.strip() for line in in_lines(summary)]
     assert page.texts(".tile b")[:2] == [interval(summary[key]).split()[0] for key in ("auroc", "balanced_accuracy")]
     assert page.texts("h1 .badge") == ["Simulated data"]
     sections = ["verdict", "data", "trials", "predictions", "learning", "maps", "examples", "features", "methods"]

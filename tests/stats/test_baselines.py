@@ -4,13 +4,13 @@ from sklearn.cluster import DBSCAN
 
 from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.samples import Sample
-from clusternet_ray.stats.baselines import (
-    NANOCLUSTER_SETTINGS,
-    logistic_probabilities,
-    nanocluster_statistics,
-    pair_correlation,
-    textbook_statistics,
-)
+from clusternet_ray.stats.baselines import logistic_probabilities
+from clusternet_ray.stats.profiles import NANOCLUSTER_SETTINGS, measure_profiles, nanocluster_statistics, whole_profiles
+
+
+def pair_correlation(points, channels, count, rings, probes):
+    sample = Sample("s", points, channels=channels, channel_names=tuple("abc"[:count]))
+    return np.exp(measure_profiles([sample], rings, probes)["pair_correlation"]).reshape(count, -1, count)
 
 
 def in_ball(random, count, dimensions):
@@ -50,7 +50,7 @@ def test_nanocluster_statistics_are_those_of_scikit_learns_clusters():
     points = np.vstack(
         [random.normal(np.repeat(random.random((9, 2)) * 1e4, 40, axis=0), 4), random.random((90, 2)) * 1e4]
     )
-    found = nanocluster_statistics(points, np.zeros(len(points), int), 1, Rings(3, 300)).reshape(3, -1)
+    found = nanocluster_statistics(points, np.zeros(len(points), int), 1, Rings(3, 300))[0].reshape(3, -1)
     for row, (factor, min_points) in zip(found, NANOCLUSTER_SETTINGS, strict=True):
         labels = DBSCAN(3 * factor, min_samples=min_points).fit_predict(points)
         radii = [np.sqrt(points[labels == n].var(axis=0, ddof=1).sum()) for n in range(labels.max() + 1)]
@@ -60,6 +60,16 @@ def test_nanocluster_statistics_are_those_of_scikit_learns_clusters():
 
 def test_samples_without_clusters_or_extent_still_get_a_prediction():
     clouds = [np.zeros((1, 2)), np.zeros((30, 2)), np.arange(40.0).reshape(20, 2) * 1e4, np.eye(2)]
-    for inputs in textbook_statistics([Sample("s", points) for points in clouds], Rings(1, 8), 16).values():
+    for inputs in measure_profiles([Sample("s", points) for points in clouds], Rings(1, 8), 16).values():
         assert not np.isinf(inputs).any()
         assert np.isfinite(logistic_probabilities(inputs, np.array([0, 0, 1, 1]), np.arange(4), np.array([0, 2]))).all()
+
+
+def test_a_profile_survives_turning_and_reordering_but_tells_a_mirror_image():
+    random, rings = np.random.default_rng(0), Rings(2, 200)
+    points = random.normal(np.repeat([[0, 0], [0, 40], [0, 80], [0, 120], [40, 0]], 60, axis=0), 4)
+    turned = random.permutation(points) @ np.array([[0.6, 0.8], [-0.8, 0.6]]) + 500
+    samples = [Sample("s", own) for own in (points, turned, points * [1, -1])]
+    original, same, mirrored = whole_profiles(measure_profiles(samples, rings, 300))
+    np.testing.assert_allclose(same, original, atol=1e-3)
+    assert np.nanmax(np.abs(mirrored - original)) > 0.1

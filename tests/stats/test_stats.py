@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,8 +11,7 @@ from clusternet_ray.graphs.clusterings import KMeans
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_origami
 from clusternet_ray.stats.baselines import cluster_summaries
-from clusternet_ray.stats.intervals import resample
-from clusternet_ray.stats.permutation import permutation_test
+from clusternet_ray.stats.intervals import resample, scoring_folds
 from clusternet_ray.stats.scores import calibration_error, merit, score
 from clusternet_ray.study.choice import clear_winners
 
@@ -60,7 +61,7 @@ def test_leaving_a_whole_class_without_clusters_does_not_win():
 def test_one_odd_label_does_not_narrow_a_perfect_scores_interval_much():
     blocks = np.arange(100) // 10
     labels = np.where(np.arange(100) == 0, 1, blocks % 2)
-    assert resample(binary(labels - 0.5), labels, blocks)["auroc"].estimate()["low"] < 0.72
+    assert resample(binary(labels - 0.5), labels, blocks)["auroc"].estimate()["low"] < 0.8
 
 
 def test_copying_each_patients_cell_does_not_narrow_the_interval():
@@ -75,7 +76,7 @@ def test_a_perfect_score_on_few_patients_is_not_certain():
         labels = np.arange(patients) % 2
         return resample(binary(labels - 0.5), labels, np.arange(patients))["auroc"].estimate()["low"]
 
-    assert low(10) < 0.7 < 0.95 < low(100) < 1
+    assert low(10) < 0.8 < 0.95 < low(100) < 1
 
 
 def test_intervals_cover_the_true_auroc_with_few_uneven_patients():
@@ -84,7 +85,7 @@ def test_intervals_cover_the_true_auroc_with_few_uneven_patients():
         blocks = np.repeat(np.arange(23), random.integers(1, 32, 23))
         labels = (blocks < 5).astype(int)
         scores = labels + random.normal(0, 0.8, 23)[blocks] + random.normal(0, 0.6, len(blocks))
-        found = resample(binary(scores), labels, blocks)["auroc"].estimate(cross_validated=False)
+        found = resample(binary(scores), labels, blocks)["auroc"].estimate()
         covered.append(found["low"] <= 0.7602 <= found["high"])  # Φ(1/√2)
     assert 0.93 <= np.mean(covered) < 1
 
@@ -97,14 +98,34 @@ def test_the_paired_difference_cancels_what_two_models_share():
     assert 0 < better.minus(worse)["low"] < better.value - worse.value
 
 
-def test_labels_are_shuffled_at_the_level_at_which_they_were_assigned():
-    blocks, folds = np.repeat(np.arange(6), 30), np.zeros(180, int)
-    per_patient, per_cell = blocks % 2, np.arange(180) % 2
-    by_patient = permutation_test(binary(per_patient), per_patient, blocks, folds, 0)
-    by_cell = permutation_test(binary(per_cell), per_cell, blocks, folds, 0)
-    assert (by_patient["shuffled"], by_cell["shuffled"]) == ("between groups", "within groups")
-    assert by_patient["p"] == pytest.approx(1 / 20, abs=0.02)  # one of 20 ways to pick three of six
-    assert by_cell["p"] == 0.001
+def test_the_headline_is_the_mean_of_the_folds_scores():
+    random, labels, folds = np.random.default_rng(0), np.arange(60) % 2, np.arange(120).reshape(2, 60) // 20
+    probabilities = np.stack([binary(random.normal(labels)) for _ in folds])
+    own = [(labels[f == n], p[f == n]) for p, f in zip(probabilities, folds, strict=True) for n in set(f)]
+    found = resample(probabilities, labels, np.arange(60), folds)
+    assert found["auroc"].value == pytest.approx(np.mean([roc_auc_score(y, p[:, 1]) for y, p in own]))
+    accuracies = [balanced_accuracy_score(y, p.argmax(axis=1)) for y, p in own]
+    assert found["balanced_accuracy"].value == pytest.approx(np.mean(accuracies))
+
+
+def test_the_headline_averages_a_half_over_all_labellings():
+    """Each fold holds a pair of patients, and its model takes the nearer class mean."""
+    patients, folds = np.random.default_rng(0).normal(size=(8, 3)), np.arange(8) // 2
+    by_fold = []
+    for swaps in itertools.product([0, 1], repeat=4):
+        labels, scores = np.arange(8) % 2 ^ np.repeat(swaps, 2), np.empty(8)
+        for fold in range(4):
+            first, second = (patients[(folds != fold) & (labels == label)].mean(axis=0) for label in (0, 1))
+            scores[folds == fold] = (patients[folds == fold] - (first + second) / 2) @ (second - first)
+        by_fold.append(resample(binary(scores), labels, np.arange(8), folds)["auroc"].value)
+    assert np.mean(by_fold) == pytest.approx(0.5)
+
+
+def test_groups_of_both_classes_are_not_only_compared_with_themselves():
+    blocks, labels = np.repeat(np.arange(5), 2), np.arange(10) % 2
+    probabilities = binary(blocks + 0.1 * labels - 2)  # patients differ far more than the classes do
+    assert resample(probabilities, labels, blocks, scoring_folds(blocks, labels, blocks))["auroc"].value == 0.6
+    assert (scoring_folds(blocks, labels, np.arange(10)) == blocks).all()
 
 
 def test_calibration_error_by_hand():

@@ -20,9 +20,10 @@ from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.export import export
 from clusternet_ray.study.folder import Study
 from clusternet_ray.study.graph_cache import cache_path, load_graphs
-from clusternet_ray.study.summary import BASELINES, verdict
+from clusternet_ray.study.summary import BASELINES
 from clusternet_ray.study.sweep import sweep
 from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.study.verdict import in_lines
 from clusternet_ray.training.recipe import Recipe
 
 
@@ -38,9 +39,13 @@ def test_the_headline_is_scikit_learns_score_of_the_nested_predictions(grid):
     labels = [row["label"] for row in table]
     probabilities = [[float(row[f"p_{name}"]) for name in found["classes"]] for row in table]
     assert len({row["sample"] for row in table}) == len(table) == 70
-    assert found["auroc"]["value"] == pytest.approx(roc_auc_score(labels, probabilities, multi_class="ovr"))
+    folds = [[n for n, row in enumerate(table) if row["fold"] == str(fold)] for fold in range(3)]
+    predicted = [row["predicted"] for row in table]
+    aurocs = [roc_auc_score(np.take(labels, n), np.take(probabilities, n, 0), multi_class="ovr") for n in folds]
+    assert found["auroc"]["value"] == pytest.approx(np.mean(aurocs))
     accuracy = found["balanced_accuracy"]
-    assert accuracy["value"] == pytest.approx(balanced_accuracy_score(labels, [row["predicted"] for row in table]))
+    accuracies = [balanced_accuracy_score(np.take(labels, n), np.take(predicted, n)) for n in folds]
+    assert accuracy["value"] == pytest.approx(np.mean(accuracies))
     assert 0.3 < accuracy["low"] < accuracy["value"] < accuracy["high"] < 1
     assert found["trials"] == {"complete": 3, "failed": 0, "pruned": 0}
     trials = Study.open(grid[1]).trials()
@@ -48,7 +53,8 @@ def test_the_headline_is_scikit_learns_score_of_the_nested_predictions(grid):
         assert trials[number - 1].folds[fold]["val"]["auroc"] == max(t.folds[fold]["val"]["auroc"] for t in trials)
         own = [p for p, row in zip(probabilities, table, strict=True) if row["fold"] == str(fold)]
         np.testing.assert_array_equal(own, trials[number - 1].outputs(fold)["test"])
-    assert "Simulated data. The classes can be told apart" in (grid[1].parent / "output.txt").read_text()
+    assert found["verdict"] == "different"
+    assert "Simulated data. At least one class differs from the others" in (grid[1].parent / "output.txt").read_text()
 
 
 def test_test_scores_choose_nothing(grid):
@@ -218,7 +224,7 @@ def test_an_adaptive_search_prunes_and_says_that_its_headline_may_be_optimistic(
     table = rows(tmp_path / "trials.csv")
     assert len({row["learning_rate"] for row in table}) == len(table) == 12
     assert {(row["state"], row["folds"]) for row in table} == {("complete", "3"), ("pruned", "2")}
-    assert "may be optimistic" in " ".join(verdict(found))
+    assert "may be optimistic" in " ".join(in_lines(found))
     assert len(list(tmp_path.glob("cache/graphs-*"))) == 2  # all trials share the graphs and their degraded copies
 
 
@@ -243,7 +249,7 @@ def test_patients_subfolders_are_groups(tmp_path):
         np.savetxt(folder / f"{cell.name}.csv", cell.points, delimiter=",", header="x,y", comments="")
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match=r"'negative' has 2 groups.*from the subfolders"):
-        sweep(tmp_path / "data", tmp_path / "empty")
+        sweep(tmp_path / "data", tmp_path / "empty", folds=5)
     assert not list((tmp_path / "empty").iterdir())
 
 
@@ -254,28 +260,33 @@ def estimate(value, low, high):
 GOOD, POOR = estimate(0.97, 0.93, 0.99), estimate(0.48, 0.2, 0.95)
 NO_GAIN = estimate(0.01, -0.02, 0.04)
 BLIND = dict.fromkeys(BASELINES, dict.fromkeys(["auroc", "balanced_accuracy", "auroc_gain"], POOR))
+BEATEN = BLIND | {"count": BLIND["count"] | {"auroc_gain": estimate(-0.3, -0.5, -0.1)}}
 RESERVED = {"samples": 9, "classes": 7, "auroc": GOOD, "balanced_accuracy": GOOD}
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({}, "can be told apart."),
-        ({"auroc": POOR}, "did not tell the classes apart, but a simple model"),
-        ({"auroc": POOR, "baselines": BLIND}, "compatible with chance"),
-        ({"permutation": {"p": 0.06, "shuffled": ""}, "baselines": BLIND}, "compatible with chance"),
+        ({}, "The model tells the classes apart."),
+        ({"auroc": POOR, "baselines": BLIND}, "is still uncertain"),
+        ({"auroc": POOR, "baselines": BEATEN}, "guessing. A simple model that sees only localization count does"),
+        ({"auroc": POOR, "verdict": "not shown"}, "compatible with guessing"),
+        ({"verdict": "not shown"}, "Take that as a hint"),
+        ({"verdict": "not shown"}, "a next study needs about"),
+        ({"verdict": "confounded"}, "Do not trust the model's scores"),
+        ({"batches": {"within_batch": POOR, "unseen_batch": None}}, "It may rely on the batch"),
         ({"baselines": BLIND | {"radius": BLIND["radius"] | {"auroc_gain": NO_GAIN}}}, "sees only the sample's radius"),
         ({"reserved": RESERVED | {"auroc": POOR}}, "does not confirm"),
         ({"reserved": RESERVED | {"balanced_accuracy": POOR}}, "with many errors"),
         ({"reserved": RESERVED | {"classes": 2}}, "only 2 of the 7 classes"),
         ({"per_class": [{"class": "L", "recall": 0.45}]}, "many errors for 'L'"),
-        ({"headline": "nested, adaptive search"}, "can probably"),
+        ({"headline": "nested, adaptive search"}, "probably tells"),
         ({"simulated": False}, "taken to be independent: 70"),
     ],
 )
 def test_the_verdict_takes_the_least_flattering_reading(grid, change, words):
     sound = summary(grid[1]) | {"auroc": GOOD, "balanced_accuracy": GOOD, "per_class": []}
-    assert words in " ".join(verdict(sound | change))
+    assert words in " ".join(in_lines(sound | change))
 
 
 def test_a_newer_format_is_refused(moved):

@@ -25,7 +25,7 @@ def reopen_trials(study: Study) -> list[Trial]:
     trials = study.trials()
     for trial in trials:
         trial.values = Recipe.from_values(trial.values).values()  # settings added since then take their defaults
-        missing = [] if trial.state == "failed" else trial.collect(study.folds)
+        missing = [] if trial.state == "failed" else trial.collect(study.all_folds)
         if trial.retry or (missing and trial.state == "complete"):
             trial.state, trial.error, trial.retry = "unfinished", "", False
             trial.save()
@@ -98,16 +98,16 @@ class Schedule:
             self._queue.remove(other)
         self._open -= Counter({job.trial: 1 + len(dropped)})
         if job.trial in self._open:
-            trial.collect(self.study.folds)
+            trial.collect(self.study.all_folds)
             self._report(trial)
         elif trial.error:
-            trial.collect(self.study.folds)
+            trial.collect(self.study.all_folds)
             self._end(trial, "failed", trial.error)
         else:
             self._advance(trial)
 
     def _advance(self, trial: Trial) -> None:
-        missing = trial.collect(self.study.folds)
+        missing = trial.collect(self.study.all_folds)
         if not missing:
             return self._end(trial, "complete")
         if self.proposer.space.prune:

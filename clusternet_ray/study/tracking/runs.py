@@ -22,8 +22,9 @@ from clusternet_ray.stats.scores import confusion_matrix, mean_of_known
 from clusternet_ray.storage import table_text, write_bytes
 from clusternet_ray.study.folder import SPLITS, SUMMARY, Study, Trial, is_running, varied_settings
 from clusternet_ray.study.spaces import space_text
-from clusternet_ray.study.summary import Summary, verdict
+from clusternet_ray.study.summary import Summary
 from clusternet_ray.study.tracking.stores import VIEW_TAG, Store, table_view
+from clusternet_ray.study.verdict import in_lines
 
 CURVE_POINTS = 200
 RETRY_SECONDS = 3.0
@@ -72,7 +73,7 @@ def _class_metrics(study: Study, trial: Trial) -> dict[str, float | None]:
 
 
 def _curve_metrics(study: Study, trial: Trial) -> list[tuple[str, float, int]]:
-    curve = np.mean([trial.outputs(fold)["curve"] for fold in range(study.folds)], axis=0)
+    curve = np.mean([trial.outputs(fold)["curve"] for fold in range(study.all_folds)], axis=0)
     stride = math.ceil(len(curve) / CURVE_POINTS)
     found = []
     for epoch, training, validation in curve[::-stride].tolist():  # from the end, so that the last epoch is kept
@@ -140,7 +141,9 @@ class Runs:
             if trial.state != "unfinished":
                 self._log_in_own_thread(trial, varied)
         if len(self._runs) > known and (self.study.folder / SUMMARY).exists():
-            self.describe(self.study.summary())
+            from clusternet_ray.study.results import read_summary  # needs torch, which `ui` can mostly spare
+
+            self.describe(read_summary(self.study))
 
     def _log_in_own_thread(self, trial: Trial, varied: Sequence[str] = ()) -> None:
         """MLflow credits metrics to the active model of the thread that logs them, and the caller may have one."""
@@ -183,7 +186,9 @@ class Runs:
 
     def describe(self, summary: Summary) -> None:
         advice = "Compare trials by val_auroc. Choosing one by its test score would flatter it."
-        self.client.set_experiment_tag(self.experiment, "mlflow.note.content", "\n\n".join([*verdict(summary), advice]))
+        self.client.set_experiment_tag(
+            self.experiment, "mlflow.note.content", "\n\n".join([*map(str.strip, in_lines(summary)), advice])
+        )
         varied = varied_settings([trial.values for trial in self.study.trials()])
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, table_view(varied))
 
