@@ -13,8 +13,8 @@ from clusternet_ray import workers
 from clusternet_ray.cohort import Cohort
 from clusternet_ray.samples import samples_of
 from clusternet_ray.study.design import open_study
-from clusternet_ray.study.spaces import load_space
 from clusternet_ray.study.localizations import copy_into_study
+from clusternet_ray.study.spaces import load_space
 
 TILES = cn.ReadOptions(tile=10, min_localizations=2)
 

@@ -38,8 +38,8 @@ def describe(points: np.ndarray, starts: np.ndarray, kept_share: np.ndarray) -> 
     `kept_share` is the share of its sample's localizations that each cluster's view kept, which counts make up for.
     """
     sizes = np.diff(starts)
-    centres, covariances, bounds = _moments(points, starts)
-    sigmas = _principal_sigmas(covariances)
+    centres, covariances, bounds = moments(points, starts)
+    sigmas = principal_sigmas(covariances)
     longest = sigmas[:, 0]
     count = sizes / kept_share
     variances = np.diagonal(covariances, axis1=1, axis2=2)
@@ -68,7 +68,7 @@ def describe(points: np.ndarray, starts: np.ndarray, kept_share: np.ndarray) -> 
 def sizes_and_shapes(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Each cluster's count, radius of gyration, linearity and density. Unlike `describe`, this needs no hulls."""
     counts = np.diff(starts)
-    sigmas = _principal_sigmas(_moments(points, starts)[1])
+    sigmas = principal_sigmas(moments(points, starts)[1])
     radius = np.linalg.norm(sigmas, axis=1)
     linearity = _ratio(sigmas[:, 0] - sigmas[:, 1], sigmas[:, 0])
     return np.column_stack([counts, radius, linearity, _ratio(counts, radius ** points.shape[1])])
@@ -80,7 +80,7 @@ def channel_shares(channels: np.ndarray, starts: np.ndarray, channel_count: int)
     return np.bincount(cells, minlength=len(sizes) * channel_count).reshape(-1, channel_count) / sizes[:, None]
 
 
-def _principal_sigmas(covariances: np.ndarray) -> np.ndarray:
+def principal_sigmas(covariances: np.ndarray) -> np.ndarray:
     """The standard deviations along each cluster's principal axes, the largest first."""
     return np.sqrt(np.linalg.eigvalsh(covariances)[:, ::-1].clip(min=0))
 
@@ -91,7 +91,7 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _moments(points: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def moments(points: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     clusters, dimensions = len(starts) - 1, points.shape[1]
     centres = np.empty((clusters, dimensions))
     covariances = np.empty((clusters, dimensions, dimensions))

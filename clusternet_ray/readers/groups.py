@@ -1,7 +1,7 @@
 """Patients and slides that the data hints at but does not give as groups. Overlooking one inflates the scores."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from clusternet_ray.messages import listed
@@ -16,7 +16,6 @@ _INDIVIDUAL = re.compile(
 )
 _IDENTIFIER = re.compile("id|identifier|no|nr|num|number|name|code|key")
 _CODE = re.compile(r"(?P<prefix>[^\W\d_]+)[ _#-]*\d[\w-]*")  # like P07 or AB-1234
-_CODE_IN_NAME = re.compile(r"(?P<word>[A-Z]?[a-z]*|[A-Z]+)[ _#-]?(?P<number>\d+)")
 # Words for what many unrelated samples share. A trait is no patient even in a header like "patient age".
 _TRAITS = (
     "age|sex|gender|weight|stage|grade|status|type|site|cohort|score|dose|treatment|drug|condition"
@@ -26,6 +25,16 @@ _NOT_AN_INDIVIDUAL = re.compile(
     f"{_TRAITS}|well|plate|passage|position|pos|cell|roi|region|tile|image|img|t|batch|run|rep|replicate|round|channel"
     "|ch|dye|marker|protein|antibody|laser|microscope|scope|operator|version|v|fold|lot|buffer|alexa|af|cy|cf|atto|cd"
 )
+
+# Parts of file names. A word starts after anything but a letter, or with a capital after a small letter.
+_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+_NAMED_GROUP = re.compile(
+    rf"(?:(?i:{'|'.join(GROUP_UNITS[1:])})(?i:[ _-]?(?:id|no|nr))?[ _#-]?(?:\d+|[A-Z](?![a-z]))"
+    rf"|{_START}(?i:pt?|pat)\d+)"
+)
+_COUNTER = re.compile(r"\d+\D{0,12}$(?<![ _-][A-Za-z])(?<![a-z][A-Z])|(?<=[ _-])[A-Za-z]$|(?<=[a-z])[A-Z]$")
+_DAY = re.compile(r"\d{4}[-_.]?\d\d[-_.]?\d\d|(?i:day|date)[ _-]?\d+")
+_SETTING = re.compile(rf"{_START}(?i:{_NOT_AN_INDIVIDUAL.pattern}|pick|exp|frames?)[ _-]?\d+|\d+ ?(?:ms|nm|nM|uM|mW)")
 
 
 def spellings_of(units: Sequence[str]) -> tuple[str, ...]:
@@ -59,24 +68,23 @@ def grouping_doubt(names: Sequence[str], rows: Sequence[Sequence[str]], places: 
 
 def naming_doubt(names: Sequence[str], labels: Sequence[str | None]) -> str | None:
     """For files without groups, whose names hold a code like the p03 of p03_cell12. One running number is no code."""
-    columns: dict[tuple[str, int], list[str]] = defaultdict(lambda: [""] * len(names))
-    for row, name in enumerate(names):
-        codes, seen = list(_CODE_IN_NAME.finditer(name)), Counter[str]()
-        for code in codes if len(codes) > 1 else ():
-            word = code["word"].casefold()
-            if code is not codes[-1] or word == "p" or _INDIVIDUAL.fullmatch(word):
-                columns[word, seen[word]][row] = word + code["number"]
-            seen[word] += 1
-    classes, apart = [label or "" for label in labels], [str(row) for row in range(len(names))]
-    for (word, _), values in columns.items():
-        is_unit = word in GROUP_UNITS or _INDIVIDUAL.fullmatch(word)
-        if not _is_shared(values, _FEWEST_GROUPS) or _decides(classes, values):
-            continue
-        if is_unit or _could_be_patients(word, values, classes, "", apart):
-            [(commonest, _)] = Counter(filter(None, values)).most_common(1)
-            alike = [name for name, value in zip(names, values, strict=True) if value == commonest]
+    classes = [label or "" for label in labels]
+    stems = [_COUNTER.sub("", name) for name in names]
+    days = [" ".join(match[0] for match in _DAY.finditer(stem)) for stem in stems]
+    stems = [_DAY.sub("", stem) for stem in stems]
+    candidates = [
+        [" ".join(match[0].casefold() for match in _NAMED_GROUP.finditer(name) if match[0] != name) for name in names],
+        [_SETTING.sub("", stem).casefold() if re.search(r"\d", _SETTING.sub("", stem)) else "" for stem in stems],
+        days if _decides(days, classes) else [],
+    ]
+    for fewest, codes in zip((2, _FEWEST_GROUPS, _FEWEST_GROUPS), candidates, strict=True):
+        # Numbers often start again in each class.
+        codes = [code and f"{label}/{code}" for label, code in zip(classes, codes, strict=False)]
+        if codes and _is_shared(codes, fewest * len(set(classes))):
+            [(commonest, _)] = Counter(filter(None, codes)).most_common(1)
+            alike = [name for name, code in zip(names, codes, strict=True) if code == commonest]
             return (
-                f"The names {listed(alike, 2)} seem to share a patient or slide, and no groups are given. "
+                f"The names {listed(alike, 2)} seem to share a patient, slide or day, and no groups are given. "
                 "List the files in a manifest with a column 'group', or pass --independent if the samples really are."
             )
     return None

@@ -39,7 +39,7 @@ class Resampled:
         value, reach = self.value, self._reach(self.replicates)
         below, above = (VARIANCE_BELOW, VARIANCE_ABOVE) if self.cross_validated else (1, 1)
         # A perfect score has no variance. Yet a few blocks can miss a subtype, on which the model would have to guess.
-        missed = (1 - 0.05 ** (1 / self.class_blocks.min())) * (1 - self.chance)
+        missed = (1 - 0.05 ** (1 / max(self.class_blocks.min(), 1))) * (1 - self.chance)
         low = min(_wilson(value, -reach * np.sqrt(below)), value * (1 - missed))
         high = max(_wilson(value, reach * np.sqrt(above)), value + missed * (1 - value))
         return {"value": value, "low": float(max(low, 0)), "high": float(min(high, 1))}
@@ -71,8 +71,13 @@ def scoring_folds(folds: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> 
     Leaving such a block out tilts a network towards no class. And its fold would compare it mostly with itself, which
     is easier than telling new patients apart.
     """
-    classes_in_block = np.unique(np.unique([blocks, labels], axis=1)[0], return_counts=True)[1]
-    return np.zeros_like(folds) if np.mean(classes_in_block > 1) > 0.5 else folds
+    return np.zeros_like(folds) if 2 * len(_with_several(blocks, labels)) > len(np.unique(blocks)) else folds
+
+
+def _with_several(parts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The folds or blocks that hold more than one class."""
+    numbers, classes = np.unique(np.unique([parts, labels], axis=1)[0], return_counts=True)
+    return numbers[classes > 1]
 
 
 def resample(
@@ -87,18 +92,23 @@ def resample(
         probabilities: (samples, classes), or (splits, samples, classes).
         folds: Likewise with a row for each split. None if one model predicted all samples.
     """
-    blocks = np.unique(blocks, return_inverse=True)[1]
+    splits = probabilities.reshape(-1, *probabilities.shape[-2:])
+    folds_of = np.zeros((1, len(labels))) if folds is None else np.atleast_2d(folds)
+    # A sample that never meets another class in its fold adds nothing, and must not narrow the interval.
+    meets = np.any([np.isin(own, _with_several(own, labels)) for own in folds_of], axis=0)
+    blocks = np.unique(np.where(meets, blocks, blocks[meets.argmax()]), return_inverse=True)[1]
     count = int(blocks.max()) + 1
     bundles = (np.random.default_rng(0).permutation(count) % MAX_REPLICATES)[blocks]
     kept = np.arange(-1, bundles.max() + 1)[:, None] != bundles  # (1 + replicates, samples); the first keeps all
-    splits = probabilities.reshape(-1, *probabilities.shape[-2:])
     by_fold = []
-    for own, fold_of in zip(splits, [np.zeros(len(labels))] if folds is None else np.atleast_2d(folds), strict=True):
+    for own, fold_of in zip(splits, folds_of, strict=True):
         for members in (fold_of == fold for fold in np.unique(fold_of)):
             by_fold.append(_class_scores(own[members], labels[members], kept[:, members]))
     by_class = _mean_of_known(np.array(by_fold))
     by_class = np.where(np.isnan(by_class), by_class[..., :1], by_class)  # for a replicate that lost a whole class
-    holds = np.array([np.bincount(blocks[labels == label], minlength=count) > 0 for label in np.unique(labels)])
+    holds = np.array(
+        [np.bincount(blocks[meets & (labels == label)], minlength=count) > 0 for label in np.unique(labels)]
+    )
     chances = (0.5, 1 / probabilities.shape[-1])
     return {
         metric: Resampled(float(values[0]), values[1:], own[:, 0], chance, holds.sum(axis=1), count, folds is not None)

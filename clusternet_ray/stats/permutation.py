@@ -25,18 +25,23 @@ class PermutationTest(TypedDict):
     shuffled: str
     compared: int  # groups, or samples without one
     paired: bool  # most of them hold several classes
+    own_batches: bool  # most of them share a batch with no other
     left_out: int  # samples with no other class in their batch
+    spared: int  # samples of groups that were cut down to the size of the other classes' groups
     smallest_p: float  # that this design allows
-    groups_needed: int  # for that to be significant: in all if paired, and otherwise in each class
+    groups_needed: int  # for that to be significant, in each class; with batches, however few each of them holds
     detectable: float | None  # see `detectable_difference`
     groups_for_half: int | None  # needed to find half of that, counted like `groups_needed`
 
 
-def permutation_test(profiles: np.ndarray, comparison: Comparison, classes: int, seed: int) -> PermutationTest:
+def permutation_test(
+    profiles: np.ndarray, comparison: Comparison, classes: int, seed: int, in_batches: bool = False
+) -> PermutationTest:
     """Judge the true labels and each relabelling by two statistics, and rank them by the better of their two ranks.
 
     A ridge regression finds differences that are spread over many measures, and the best single measure finds those
-    that only a few of them show. All that comes before these two is blind to the labels.
+    that only a few of them show. What comes before these two depends on the design, but not on which
+    profile has which label.
     """
     relabellings, p = comparison.relabellings(seed), 1.0
     if comparison.units:
@@ -52,9 +57,11 @@ def permutation_test(profiles: np.ndarray, comparison: Comparison, classes: int,
         "shuffled": _shuffled(comparison),
         "compared": comparison.blocks,
         "paired": paired,
-        "left_out": len(profiles) - len(comparison.members[0]),
+        "own_batches": 2 * sum(unit.has_own_batches for unit in comparison.units) > len(comparison.units),
+        "left_out": len(profiles) - len(np.unique(comparison.members[0])),
+        "spared": len(np.unique(comparison.evened[1].members[0])) if comparison.units else 0,
         "smallest_p": comparison.smallest_p,
-        "groups_needed": groups_needed(classes, paired),
+        "groups_needed": groups_needed(classes, paired or in_batches),
         "detectable": detectable,
         "groups_for_half": _groups_to_find(detectable / 2, paired) if detectable else None,
     }
@@ -71,7 +78,7 @@ def _unit_profiles(profiles: np.ndarray, comparison: Comparison) -> tuple[np.nda
     mean, spread = np.nanmean(profiles[samples], axis=0, dtype=float), np.nanstd(profiles[samples], axis=0, dtype=float)
     varies = spread > 1e-5 * (1 + np.abs(mean))  # by more than rounding
     scores = np.nan_to_num((profiles[:, varies] - mean[varies]) / spread[varies]).clip(-OUTLIER, OUTLIER)
-    kept, spared = comparison.evened()
+    kept, spared = comparison.evened
     centred, freedom = kept.centred(kept.means(scores)), len(samples) - len(kept.units) - len(spared.units)
     # The units' own variance counts as one more observation. That is all there is where each has one sample.
     variance = (centred**2).sum(axis=0) / comparison.freedom + 1e-9

@@ -2,18 +2,23 @@
 
 A unit is a group's samples of one class. Units trade labels within a stratum: a group of several classes is a stratum
 of its own, and the other groups form one for each batch. With no difference, every such relabelling is equally likely.
+
+Classes that share groups, like before and after a treatment, form a family. Whole groups are compared between families.
 """
 
 import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from dateutil.parser import parse as parse_date
 
 SIGNIFICANCE = 0.05
 MOST_RELABELLINGS, FOR_MANY_UNITS, MANY_UNITS = 10_000, 1_000, 1_000
@@ -21,7 +26,8 @@ Verdict = Literal["different", "not shown", "too few groups", "confounded"]
 
 Batch = str | None
 Block = dict[Batch, dict[int, list[int]]]  # its samples, by batch and class
-OWN_BATCHES = "own batches"  # the stratum of groups that share a batch with no other
+Family = tuple[int, ...]  # of classes
+IN_PERIODS = 0.9  # the share of pairs of batches in which one class's comes first
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Unit:
     label: int
     block: int
     stratum: Hashable
+    is_paired: bool  # its stratum is its block
+    has_own_batches: bool  # that no other block shares
     batches: dict[Batch, list[int]]  # its samples; each batch counts equally, as it does for the stratum's other units
 
 
@@ -37,7 +45,8 @@ class Comparison:
     """The units that share a stratum with another class. The others say nothing that the batch does not."""
 
     units: list[Unit]
-    is_confounded: bool  # the batch gives the class away
+    is_confounded: bool = False  # the batch gives the class away
+    families: tuple[Family, ...] = ()  # the classes that each label stands for
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -54,7 +63,15 @@ class Comparison:
 
     @property
     def paired_blocks(self) -> int:
-        return sum(count > 1 for count in Counter(unit.block for unit in self.units).values())
+        return len({unit.block for unit in self.units if unit.is_paired})
+
+    @property
+    def apart(self) -> list[Family]:
+        """The sets of classes that are compared among themselves. There is just one unless batches keep them apart."""
+        met: dict[Hashable, list[int]] = defaultdict(list)
+        for unit in self.units:
+            met[unit.stratum] += self.families[unit.label]
+        return _joined([*self.families, *met.values()])
 
     @cached_property
     def members(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -67,13 +84,16 @@ class Comparison:
                 weights += [1 / (len(own) * len(unit.batches))] * len(own)
         return np.array(samples, int), np.array(units, int), np.array(weights)
 
+    @cached_property
     def evened(self) -> tuple["Comparison", "Comparison"]:
         """The units cut down so that every class has the same mix of large and small ones, and the spare samples.
 
-        Otherwise the noise in a unit's mean would give its class away. A group of several classes needs no such care.
+        Otherwise the noise in a unit's mean would give its class away.
         """
-        blocks, sizes = np.array([unit.block for unit in self.units]), np.bincount(self.members[1])
-        is_alone, allowed = np.bincount(blocks)[blocks] == 1, sizes.copy()
+        is_alone, sizes = np.array([not unit.is_paired for unit in self.units]), np.bincount(self.members[1])
+        smallest = np.full(len(sizes), sizes.max())
+        np.minimum.at(smallest, self.strata, sizes)
+        allowed = np.where(is_alone, sizes, smallest[self.strata])
         classes = [np.flatnonzero(is_alone & (self.labels == label)) for label in np.unique(self.labels[is_alone])]
         classes = [own[sizes[own].argsort(kind="stable")] for own in classes]
         for own, other in itertools.permutations(classes, 2):
@@ -120,6 +140,10 @@ class Comparison:
     def is_exhaustive(self) -> bool:
         return self.count <= MOST_RELABELLINGS
 
+    @property
+    def _drawn(self) -> int:
+        return FOR_MANY_UNITS if len(self.units) > MANY_UNITS else MOST_RELABELLINGS
+
     def relabellings(self, seed: int) -> np.ndarray:
         """(relabellings, units), beginning with the true labels: all of them, or else a random sample."""
         strata = [np.flatnonzero(self.strata == stratum) for stratum in np.unique(self.strata)]
@@ -130,8 +154,7 @@ class Comparison:
                 found[:, np.concatenate(strata)] = [sum(parts, ()) for parts in orders]
             return found[np.argsort((found != self.labels).any(axis=1), kind="stable")]
         random = np.random.default_rng(seed)
-        count = FOR_MANY_UNITS if len(self.units) > MANY_UNITS else MOST_RELABELLINGS
-        found = np.tile(self.labels.astype(np.int16), (count, 1))
+        found = np.tile(self.labels.astype(np.int16), (self._drawn, 1))
         for own in strata:
             found[1:, own] = random.permuted(found[1:, own], axis=1)
         return found
@@ -140,7 +163,7 @@ class Comparison:
     def smallest_p(self) -> float:
         """That the clearest difference could give. Classes that merely swap names fit the data equally well."""
         if not self.is_exhaustive:
-            return 1 / FOR_MANY_UNITS
+            return 1 / self._drawn
         places = Counter(tuple(sorted(self.strata[self.labels == label])) for label in np.unique(self.labels))
         return math.prod(map(math.factorial, places.values())) / self.count
 
@@ -179,65 +202,102 @@ def groups_needed(classes: int, paired: bool) -> int:
 
 def compare(labels: np.ndarray, blocks: np.ndarray, batches: Sequence[Batch] | None = None) -> Comparison:
     """Each argument has an entry for each sample. The design alone decides, so the choices here keep the test exact."""
+    batches = batches or [None] * len(labels)
+    rows = list(zip(range(len(labels)), labels.tolist(), blocks.tolist(), batches, strict=True))
+    in_block, in_batch = defaultdict(set), defaultdict(set)
+    for _, label, block, batch in rows:
+        in_block[block].add(label)
+        in_batch[batch].add(label)
+    families: list[Family] = [(label,) for label in range(labels.max() + 1)]
+    families += [family for family in _joined(in_block.values()) if len(family) > 1]
+    family_of = {label: number for number, family in enumerate(families) for label in family}
+    units = _compared([(sample, family_of[label], *rest) for sample, label, *rest in rows], None)
+    for number in range(labels.max() + 1, len(families)):
+        units += _compared([row for row in rows if family_of[row[1]] == number], number)
+    is_confounded = not units and len(in_batch) > 1 and all(len(own) == 1 for own in in_batch.values())
+    return Comparison(units, is_confounded, tuple(families))
+
+
+def _joined(sets: Iterable[Iterable[int]]) -> list[Family]:
+    """Those that overlap become one."""
+    joined: list[set[int]] = []
+    for own in map(set, set(map(frozenset, sets))):
+        joined = [other for other in joined if not other & own] + [own.union(*(o for o in joined if o & own))]
+    return sorted(tuple(sorted(own)) for own in joined)
+
+
+def _compared(rows: Sequence[Sequence[Any]], family: int | None) -> list[Unit]:
+    """From each sample's number, label, block and batch."""
     table: dict[int, Block] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     holders: dict[Batch, set[int]] = defaultdict(set)
     classes: dict[Batch, set[int]] = defaultdict(set)
-    rows = zip(labels.tolist(), blocks.tolist(), batches or [None] * len(labels), strict=True)
-    for sample, (label, block, batch) in enumerate(rows):
+    for sample, label, block, batch in rows:
         table[block][batch][label].append(sample)
         holders[batch].add(block)
         classes[batch].add(label)
 
-    def main_batch(block: Block) -> list[Batch]:
+    def fullest(block: Block) -> list[Batch]:
         return [max(block, key=lambda batch: (len(classes[batch]) > 1, sum(map(len, block[batch].values()))))]
 
-    # A group that spans batches meets either the groups that span the same ones, or those of its main batch.
-    choices: list[Callable[[Block], list[Batch]]] = [main_batch]
-    if any(len(block) > 1 for block in table.values()):
-        choices.insert(0, list)
-    plans = [Comparison(_comparable(_units(table, holders, choice)), False) for choice in choices]
-    best = max(plans, key=lambda plan: plan.count)
-    return Comparison(best.units, not best.units and len(holders) > 1)
+    def commonest(block: Block) -> list[Batch]:
+        return [max(block, key=lambda batch: (len(classes[batch]) > 1, len(holders[batch]), str(batch)))]
+
+    # A group that spans batches meets either the groups that span the same ones, or those of one of its batches.
+    choices: list[Callable[[Block], list[Batch]]] = [list, fullest, commonest]
+    spans = any(len(block) > 1 for block in table.values())
+    plans = [_comparable(list(_units(table, holders, choice, family))) for choice in choices[: 3 if spans else 1]]
+    return max(plans, key=lambda units: Comparison(units).count)
 
 
 def _units(
-    table: Mapping[int, Block], holders: Mapping[Batch, set[int]], choose: Callable[[Block], list[Batch]]
+    table: Mapping[int, Block],
+    holders: Mapping[Batch, set[int]],
+    choose: Callable[[Block], list[Batch]],
+    family: int | None,
 ) -> Iterator[Unit]:
     for number, block in table.items():
         labels = {label for own in block.values() for label in own}
         whole = [batch for batch, own in block.items() if len(own) == len(labels) > 1]
-        is_alone = all(len(holders[batch]) == 1 for batch in block)
+        # A batch of its own is just one more way in which a group differs from the others.
+        is_alone = not whole and all(len(holders[batch]) == 1 for batch in block)
         batches = whole or (list(block) if is_alone else choose(block))
         if not (whole or is_alone) and len({frozenset(block[batch]) for batch in batches}) > 1:
             continue  # its classes differ in their batches, which other groups share
         labels = {label for batch in batches for label in block[batch]}
-        stratum: Hashable = frozenset(batches) if len(labels) == 1 else number
-        if is_alone and not whole:  # the batch is then just one more way in which groups differ
-            stratum = (OWN_BATCHES, number if len(labels) > 1 else None)
+        stratum = number if len(labels) > 1 else frozenset(() if is_alone else batches)
         for label in sorted(labels):
-            yield Unit(
-                label, number, stratum, {batch: block[batch][label] for batch in batches if label in block[batch]}
-            )
+            own = {batch: block[batch][label] for batch in batches if label in block[batch]}
+            yield Unit(label, number, (family, stratum), len(labels) > 1, is_alone, own)
 
 
-def _comparable(found: Iterator[Unit]) -> list[Unit]:
-    units = list(found)
-    if _are_in_periods([unit for unit in units if isinstance(unit.stratum, tuple)]):
-        units = [unit for unit in units if not isinstance(unit.stratum, tuple)]
+def _comparable(units: list[Unit]) -> list[Unit]:
+    early_or_late = _in_periods([unit for unit in units if unit.has_own_batches])
+    units = [unit for unit in units if not (unit.has_own_batches and unit.label in early_or_late)]
     labels = defaultdict(set)
     for unit in units:
         labels[unit.stratum].add(unit.label)
     return [unit for unit in units if len(labels[unit.stratum]) > 1]
 
 
-def _are_in_periods(units: list[Unit]) -> bool:
-    """Whether one class's batches all come before the next one's. A slow drift would then pass for a difference."""
-    dated = [
-        ([int(digits) for digits in re.findall(r"\d+", batch or "")], u.label) for u in units for batch in u.batches
-    ]
-    classes = len({label for _, label in dated})
-    for step in (1, -1):  # a date begins with its year or with its day
-        in_order = [label for _, label in sorted((numbers[::step], label) for numbers, label in dated)]
-        if len(list(itertools.groupby(in_order))) == classes:
-            return True
-    return False
+def _in_periods(units: list[Unit]) -> set[int]:
+    """The classes whose batches come before or after nearly all others. A slow drift would pass for a difference."""
+    names = [batch or "" for unit in units for batch in unit.batches]
+    labels = np.array([unit.label for unit in units for _ in unit.batches])
+    found = set()
+    for keys in _chronologies(names) if len(set(labels)) > 1 else ():
+        ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+        for label in set(labels.tolist()):
+            own = labels == label
+            later = (ranks[own].mean() - (own.sum() - 1) / 2) / (~own).sum()
+            if max(later, 1 - later) >= IN_PERIODS:
+                found.add(label)
+    return found
+
+
+def _chronologies(names: list[str]) -> list[list[Any]]:
+    """Keys that sort the batches: by each way of reading them as dates, or else by their words and numbers."""
+    orders: list[list[Any]] = []
+    for day_first in (False, True) if not names[0][:4].isdigit() else (False,):
+        with suppress(ValueError, OverflowError):  # they are no dates
+            orders.append([parse_date(name, default=datetime.min, dayfirst=day_first, ignoretz=True) for name in names])
+    return orders or [[re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]]

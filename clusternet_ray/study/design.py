@@ -1,8 +1,12 @@
 """A new study's classes and splits, and the check that a resumed one still has the same."""
 
+import itertools
 import uuid
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -95,8 +99,11 @@ def _design(
     raise_problems("The data cannot be used", problems)
 
     fewest = fewest_blocks(labels[~reserved], blocks[~reserved])
-    folds = folds or min(DEFAULT_FOLDS, fewest)
-    repeats = repeats or (REPEATS if fewest < FEW_GROUPS and _is_cheap(space, len(rows)) else 1)
+    plans = itertools.product(
+        [folds] if folds else [min(DEFAULT_FOLDS, fewest), min(DEFAULT_FOLDS, fewest + 1)],
+        [repeats] if repeats else [REPEATS, 1] if fewest < FEW_GROUPS and _is_cheap(space, len(rows)) else [1],
+    )
+    folds, repeats, roles = _first_possible(list(plans), partial(assign_roles, labels, blocks, reserved, seed=seed))
     checksums = [row.checksum for row in rows]
     study = Study(
         folder,
@@ -114,7 +121,16 @@ def _design(
         list(Counter(row.shard for row in rows).items()),
         repeats=repeats,
     )
-    return study, Splits(labels, blocks, assign_roles(labels, blocks, reserved, folds, seed, repeats))
+    return study, Splits(labels, blocks, roles)
+
+
+def _first_possible(plans: list[tuple[int, int]], assign: Callable[..., np.ndarray]) -> tuple[int, int, np.ndarray]:
+    """With very few samples, some splits leave a fold without a class to train on."""
+    for folds, repeats in plans[:-1]:
+        with suppress(InputError):
+            return folds, repeats, assign(folds=folds, repeats=repeats)
+    folds, repeats = plans[-1]
+    return folds, repeats, assign(folds=folds, repeats=repeats)
 
 
 def _is_cheap(space: Space, samples: int) -> bool:

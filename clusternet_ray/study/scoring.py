@@ -30,6 +30,7 @@ from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.splits import TEST
 
 MOST_BATCH_FOLDS = 10  # more batches than this are left out several at a time
+FEWEST_TO_SCORE = 3  # blocks of each class that meet another class in their batch
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ def first_views(study: Study, trial: Trial) -> GraphSet:
 def statistics(study: Study, splits: Sequence[OutOfFold]) -> Statistics:
     samples, profiles = splits[0].samples, load_profiles(study)
     labels, blocks = study.splits.labels[samples], study.splits.blocks[samples]
-    comparison = compare(labels, blocks, [study.cohort.batches[sample] for sample in samples])
-    test = permutation_test(whole_profiles(profiles)[samples], comparison, len(study.classes), study.seed)
+    batches = [study.cohort.batches[sample] for sample in samples]
+    comparison, in_batches = compare(labels, blocks, batches), len(set(batches)) > 1
+    test = permutation_test(whole_profiles(profiles)[samples], comparison, len(study.classes), study.seed, in_batches)
 
     probabilities = np.stack([split.probabilities for split in splits])
     folds = scoring_folds(np.stack([split.folds for split in splits]), labels, blocks)
@@ -160,8 +162,8 @@ def _batches(
     within = resample(probabilities, labels, blocks, folds * len(names) + batches)["auroc"]
     return {
         "count": len(names),
-        "uncompared": [name for label, name in enumerate(study.classes) if label not in comparison.labels],
-        "within_batch": None if np.isnan(within.value) else within.estimate(),
+        "apart": [[study.classes[label] for label in own] for own in comparison.apart],
+        "within_batch": _if_enough(within),
         "unseen_batch": unseen_batch_auroc(whole_profiles(profiles)[samples], labels, blocks, batches),
     }
 
@@ -184,8 +186,11 @@ def unseen_batch_auroc(
                 probabilities[own], tested[own] = logistic_probabilities(profiles, labels, own, fit), True
     if not tested.any():
         return None
-    found = resample(probabilities[tested], labels[tested], blocks[tested], batches[tested])["auroc"]
-    return None if np.isnan(found.value) else found.estimate()
+    return _if_enough(resample(probabilities[tested], labels[tested], blocks[tested], batches[tested])["auroc"])
+
+
+def _if_enough(score: Resampled) -> Estimate | None:
+    return score.estimate() if score.class_blocks.min() >= FEWEST_TO_SCORE else None
 
 
 def _every_other(blocks: np.ndarray, labels: np.ndarray, side: int) -> np.ndarray:

@@ -66,7 +66,7 @@ class MeanScores(TypedDict):
 
 class Batches(TypedDict):
     count: int
-    uncompared: list[str]  # classes that share no batch with another
+    apart: list[list[str]]  # the sets of classes that the test compares among themselves; one if it compares all
     within_batch: Estimate | None  # the networks' AUROC among samples of one batch
     unseen_batch: Estimate | None  # the same for a simple model that was trained on the other batches
 

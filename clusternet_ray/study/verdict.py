@@ -30,6 +30,8 @@ def in_lines(summary: Summary) -> list[str]:
 
 
 def written_p(p: float) -> str:
+    if SIGNIFICANCE < p < 1.02 * SIGNIFICANCE:
+        return f"p = {p:.4f}"
     return f"p = {p:.2g}" if p >= 0.001 else "p < 0.001"
 
 
@@ -52,18 +54,15 @@ def do_they_differ(summary: Summary) -> Answer:
             f"You need at least {test['groups_needed']} {units} {counting}, and more unless the difference is large.",
         ]
         if summary["batches"]:
-            evidence.append("Classes are compared only within a batch, so put several of each class into every batch.")
+            evidence.append("Classes are compared only within a batch, so put every class into every batch.")
     elif summary["verdict"] == "not shown":
         conclusion = f"These data do not show that the classes differ ({written_p(test['p'])})."
         evidence = [_how_tested(summary, units), *_sensitivity(summary, units, counting)]
     else:
         which = "The classes differ" if len(summary["classes"]) == 2 else "At least one class differs from the others"
         conclusion, evidence = f"{which} ({written_p(test['p'])}).", [_how_tested(summary, units)]
-    if summary["batches"] and test["left_out"] and summary["verdict"] != "confounded":
-        line = f"The test leaves out {counted(test['left_out'], 'sample')} that it cannot compare within a batch."
-        if uncompared := summary["batches"]["uncompared"]:
-            line += f" It says nothing about {listed(uncompared)}."
-        evidence.append(line)
+    if summary["verdict"] != "confounded":
+        evidence += _limits(summary)
     if summary["ungrouped"] and not summary["simulated"]:
         evidence.append(
             f"Samples without a group, taken to be independent: {summary['ungrouped']:,}. If they share patients, "
@@ -74,14 +73,30 @@ def do_they_differ(summary: Summary) -> Answer:
     return Answer(f"Simulated data. {conclusion}" if summary["simulated"] else conclusion, evidence)
 
 
+def _limits(summary: Summary) -> list[str]:
+    test, lines = summary["permutation"], []
+    if summary["batches"] and len(apart := summary["batches"]["apart"]) > 1:
+        lines.append(f"The test cannot compare {' with '.join(map(listed, apart))}, since they share no batch.")
+    if test["left_out"]:
+        lines.append(f"The test leaves out {counted(test['left_out'], 'sample')} with nothing to be compared with.")
+    if test["spared"] > summary["samples"] / 4:
+        lines.append(
+            f"One class has fewer samples in each group. To be fair, the test averages as few in the others, and sets "
+            f"{test['spared']:,} aside. More samples in that class would make it more sensitive."
+        )
+    if test["own_batches"]:
+        lines.append("Each group has batches of its own, so the day counts as part of what varies between groups.")
+    return lines
+
+
 def _how_tested(summary: Summary, units: str) -> str:
     test = summary["permutation"]
     ways = f"all {test['permutations']:,} ways" if test["exhaustive"] else f"{test['permutations']:,} random ways"
     how = "to swap the labels within" if test["paired"] else "to share the labels among"
+    where = ", within each batch" if summary["batches"] and not test["own_batches"] else ""
     return (
-        f"The test compared the true labels with {ways} {how} the {test['compared']:,} {units}"
-        f"{', within each batch' if summary['batches'] else ''}. It looks at structure on every scale, and does not "
-        "depend on the network."
+        f"The test compared the true labels with {ways} {how} the {test['compared']:,} {units}{where}. "
+        "It looks at structure on every scale, and does not depend on the network."
     )
 
 
@@ -158,6 +173,8 @@ def _conclusion(summary: Summary) -> str:
     reserved, is_different = scored(summary["reserved"]), summary["verdict"] == "different"
     if summary["verdict"] == "confounded":
         return "Do not trust the model's scores: it may have learnt the batch instead of the class."
+    if summary["verdict"] == "too few groups":
+        return "With so few, the model's scores can be luck, however good they look."
     if summary["auroc"]["low"] <= 0.5:
         if not is_different:
             return "The model's scores are compatible with guessing."

@@ -11,7 +11,9 @@ def names_of(pattern, patients=8, cells=4):
     """The first half of the patients are of one class. {within} starts again in each class."""
     rows = [(patient, cell, "ab"[2 * patient // patients]) for patient in range(patients) for cell in range(cells)]
     names = [
-        pattern.format(p=p, c=c, label=label, n=n, within=p % (patients // 2), own=n % (len(rows) // 2))
+        pattern.format(
+            p=p, c=c, letter="ABCD"[c], label=label, n=n, within=p % (patients // 2), own=n % (len(rows) // 2)
+        )
         for n, (p, c, label) in enumerate(rows)
     ]
     return names, [label for *_, label in rows]
@@ -21,6 +23,8 @@ def names_of(pattern, patients=8, cells=4):
     "pattern",
     [
         *("p{p:02}_cell{c}", "P{p}C{c}", "cell{c}_p{p}", "patient_{p}_{c}", "{label} Mouse {within} - ROI {c}"),
+        *("{label}{within}_cell{c}", "{label}_m{within}_cell{c}", "ctrl_{within}_cell{c}", "dish{within}_{c}"),
+        *("p{p}_cell{letter}", "patient{p}_{letter}", "WT_patient_no_{p}_cell{c}", "WTmouse{p}_cell{c}", "day{p}_{c}"),
         *("AB{p}01_{c}", "{p:03}_{c}", "EGFR568_FOV{within}_cell{n}", "ctrlDonor{p}cell{c}", "alexa647_slide{p}_{c}"),
     ],
 )
@@ -32,6 +36,7 @@ def test_file_names_that_share_a_patient_are_noticed(pattern):
     "pattern",
     [
         *("{label}_{own}", "{n:04}", "cell{n}", "sample_{own}", "p{n}_cell1", "patient{own}", "CD4_alexa647_{own}"),
+        *("cell{p}_exp20ms_{c}", "pick_{p}_{c}", "day{c}_cell{n}"),
         *("{label}_M2-M1_{own}", "2026-03-01_cell{n}", "cell{own}_v2", "img{n}_ch{c}", "{label}{own}_100nM"),
     ],
 )

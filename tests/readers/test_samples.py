@@ -15,8 +15,8 @@ from clusternet_ray.readers.reading import from_table
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
 from clusternet_ray.study.design import open_study
-from clusternet_ray.study.spaces import load_space
 from clusternet_ray.study.localizations import copy_into_study
+from clusternet_ray.study.spaces import load_space
 
 POINTS = np.array([[0.0, 0, 1], [1, 1, 2], [10, 0, 3], [11, 1, 4]])
 CELL = Sample("cell", POINTS, "a", channels=np.array([0, 0, 0, 1]), channel_names=("red", "green"))

@@ -1,4 +1,5 @@
 import math
+from datetime import date, timedelta
 
 import numpy as np
 import pytest
@@ -52,6 +53,8 @@ def outcome(profiles, labels, blocks, batches=None):
         ("A1A2 " * 4 + "B1B2 " * 4, 70, 2 / 70, "different"),
         ("A1B1A2B2 " * 4, 16, 2 / 16, "too few groups"),  # a second day makes no second patient
         ("A1B2 " * 4 + "B1A2 " * 4, 70, 2 / 70, "different"),
+        ("A1B2 " * 4 + "A2B1 " * 4, 70, 2 / 70, "different"),
+        ("AB AB AB C C C", 8 * 20, 4 / 160, "different"),
     ],
 )
 def test_what_each_design_allows(text, relabellings, smallest_p, verdict):
@@ -98,6 +101,28 @@ def test_a_day_that_favours_one_class_is_no_difference():
     labels, blocks, batches = design("A1 " * 8 + "B1 " * 2 + "A2 " * 2 + "B2 " * 8)
     profiles = np.random.default_rng(0).normal(10 * (blocks >= 10)[:, None], 1, (len(labels), 200))
     assert outcome(profiles, labels, blocks)["p"] < 0.05 < outcome(profiles, labels, blocks, batches)["p"]
+
+
+def test_classes_that_share_no_group_are_compared_between_groups():
+    for text in ("AB " * 6 + "C " * 6, "AB " * 6 + "CD " * 6):
+        labels, blocks, _ = design(text)
+        profiles = np.random.default_rng(0).normal(5.0 * (labels > 1)[:, None], 1, (len(labels), 10))
+        assert outcome(profiles, labels, blocks)["p"] < 0.05
+    assert compare(*design("A1 A1 B1 B1 C2 C2 D2 D2 E3 E3")).apart == [(0, 1), (2, 3), (4,)]
+
+
+def test_pairs_of_one_cell_and_many_raise_no_false_alarms():
+    random, blocks = np.random.default_rng(0), np.arange(8).repeat(12)
+    labels = (np.arange(len(blocks)) % 12 == 0).astype(int)
+    assert np.mean([outcome(random.lognormal(size=(96, 40)), labels, blocks)["p"] <= 0.05 for _ in range(100)]) < 0.1
+
+
+@pytest.mark.parametrize("style", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d-%b-%Y", "%b %d %Y"])
+def test_a_day_for_each_patient_is_confounded_if_one_class_came_first(style):
+    days = [(date(2025, 10, 20) + timedelta(11 * number)).strftime(style) for number in range(12)]
+    for order, is_confounded in (("AAAAAABBBBBB", True), ("AAAAABABBBBB", True), ("ABBABAABABBA", False)):
+        assert compare(np.array([ord(own) - 65 for own in order]), np.arange(12), days).is_confounded == is_confounded
+    assert compare(np.array([0] * 4 + [1, 2, 2, 1] * 2), np.arange(12), days).apart == [(0,), (1, 2)]
 
 
 def test_profiles_with_nothing_in_them_show_nothing():

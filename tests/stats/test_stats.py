@@ -121,6 +121,11 @@ def test_the_headline_averages_a_half_over_all_labellings():
     assert np.mean(by_fold) == pytest.approx(0.5)
 
 
+def test_patients_that_meet_no_other_class_do_not_narrow_the_interval():
+    labels, days = np.array([0] * 10 + [1] * 10 + [0, 1]), np.repeat([0, 1, 2], [10, 10, 2])
+    assert resample(binary(labels - 0.5), labels, np.arange(22), days)["auroc"].estimate()["low"] < 0.5
+
+
 def test_groups_of_both_classes_are_not_only_compared_with_themselves():
     blocks, labels = np.repeat(np.arange(5), 2), np.arange(10) % 2
     probabilities = binary(blocks + 0.1 * labels - 2)  # patients differ far more than the classes do
