@@ -52,13 +52,14 @@ class Cohort:
     reader: Reader = field(default=read_source, repr=False)
 
     @classmethod
-    def find(cls, data: Data, options: ReadOptions = DEFAULTS) -> Self:
-        """The cohort of DATA, which is yet to be read."""
+    def find(cls, data: Data, options: ReadOptions = DEFAULTS, with_imaging: bool = False) -> Self:
+        """The cohort of DATA, which is yet to be read. See `read_source` for `with_imaging`."""
         if isinstance(data, str | os.PathLike):
             sources, problems, notes, passed_over = find_sources(local_path(os.fspath(data), "DATA"), options)
             cohort = cls(sources, options, problems, notes, passed_over)
         else:
             cohort = cls(sources_in_memory(data), options)
+        cohort.reader = partial(read_source, with_imaging=with_imaging)
         cohort.problems += idle_option_problems(cohort.sources, options)
         return cohort
 
@@ -289,7 +290,7 @@ def read_dataset(data: Data, options: ReadOptions = DEFAULTS, progress: Progress
 
     Problems are logged as warnings. A doubt about the groups stays with the samples, and stops training on them.
     """
-    cohort = Cohort.find(data, options)
+    cohort = Cohort.find(data, options, with_imaging=True)
     cohort.read(progress or Progress())
     cohort.settle_layout()
     try:

@@ -23,6 +23,7 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import Clustering, cluster_labels
@@ -33,6 +34,7 @@ BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "
 INK, GREY = "#222222", "#BBBBBB"
 HIGHLIGHT, SLATE = "#8E24AA", "#607D8B"  # of no class, for explanations that stand beside the maps
 PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK, "#C9BC1F")  # Okabe and Ito's, with a darker yellow
+CHANNEL_COLOURS = ("#C2188B", "#1B9E3E", "#3949AB", "#9E9E9E", "#E6A000", "#00ACC1")  # unlike the classes' first ones
 MARKERS = "os^Dv<>PX*h"
 FONT = "DejaVu Sans"  # comes with matplotlib
 
@@ -61,6 +63,7 @@ METADATA: dict[str, dict[str, str | None]] = {"png": {"Software": SOFTWARE}, "sv
 CHARACTERS_PER_INCH, LINE_INCHES = 17, 0.135
 
 MAX_DOTS = 20_000  # more localizations than this are drawn as an image
+MAX_CROP_DOTS = 60_000
 IMAGE_PIXELS = 400
 SHEET_CLASSES = 12
 
@@ -186,6 +189,36 @@ def draw_sample(
     axes.set_ylabel(f"y ({unit})")
     axes.set_aspect("equal", adjustable="datalim")
     axes.locator_params(nbins=4)
+
+
+@styled()
+def draw_crop(
+    axes: Axes, sample: Sample, centre: np.ndarray, side: float, colours: np.ndarray | None = None, legend: bool = False
+) -> None:
+    """A square of the sample from above, with a scale bar in place of axes. `colours` has one for each localization."""
+    inside = np.flatnonzero((np.abs(sample.points[:, :2] - centre[:2]) <= side / 2).all(axis=1))
+    inside = np.sort(np.random.default_rng(0).permutation(inside)[:MAX_CROP_DOTS])
+    palette = list(itertools.islice(itertools.cycle(CHANNEL_COLOURS), len(sample.channel_names))) or [INK]
+    if colours is None:
+        colours = to_rgba_array(palette)[
+            np.zeros(len(sample.points), int) if sample.channels is None else sample.channels
+        ]
+    area = np.clip(600 * (axes.bbox.width / axes.figure.dpi) ** 2 / max(len(inside), 1), 0.3, 3)
+    x, y = (sample.points[inside, :2] - centre[:2]).T
+    axes.scatter(x, y, s=area, c=colours[inside], linewidths=0, rasterized=True)
+    axes.set(xlim=(-side / 2, side / 2), ylim=(-side / 2, side / 2), aspect="equal", xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color=GREY)
+    decade = 10.0 ** np.floor(np.log10(side / 4))
+    length = decade * max(step for step in (1, 2, 5) if step * decade <= side / 4)
+    words = (
+        f"{length / 1000:g} µm" if sample.unit == "nm" and length >= 1000 else f"{length:g} {sample.unit or 'units'}"
+    )
+    bar = AnchoredSizeBar(axes.transData, length, words, "lower left", 0.2, 0.2, size_vertical=side / 90, color=INK)
+    bar.patch.set(alpha=0.8, linewidth=0)
+    axes.add_artist(bar)
+    if legend and sample.channel_names:
+        names = {shortened(name, 14): colour for name, colour in zip(sample.channel_names, palette, strict=True)}
+        add_legend(axes, names, loc="upper right", frameon=True, fontsize=7, handletextpad=0)
 
 
 def _draw_image(axes: Axes, plane: np.ndarray, palette: np.ndarray, shades: np.ndarray) -> None:

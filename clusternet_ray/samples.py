@@ -46,6 +46,7 @@ class History:
     cut_from: tuple[str, int] | None = None  # the name and the size of the file or table that it is a piece of
     doubt: str | None = None  # why `doubted_group` cannot be trusted for training
     doubted_group: str | None = None
+    imaging: Mapping[str, float] = field(default_factory=dict)  # what the file's other columns said, if they were read
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +160,7 @@ class Row:
     localizations: int = 0
     steps: Mapping[str, Any] = field(default_factory=dict)  # see `History.options`
     cut_from: tuple[str, int] | None = None
+    imaging: Mapping[str, float] = field(default_factory=dict)  # see `History.imaging`
     sample: Sample | None = None  # for as long as its localizations are in memory
 
     # These take a pass over the localizations, so they are filled in only where they are needed.
@@ -182,6 +184,7 @@ class Row:
             localizations=len(sample.points),
             steps=sample.history.options,
             cut_from=sample.history.cut_from,
+            imaging=sample.history.imaging,
             sample=sample,
         )
 

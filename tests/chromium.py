@@ -66,6 +66,22 @@ class Browser:
         cells = "[...row.cells].map(cell => cell.textContent.trim())"
         return self.evaluate(f"[...document.querySelectorAll('{table} tbody tr')].map(row => {cells})")
 
+    def clipped_tables(self):
+        """The first cell of each table that sticks out of a phone's screen, or out of a sheet of paper."""
+        self.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+        clipped = []
+        for media, width in (("screen", 375), ("print", 680)):
+            self.call("Emulation.setEmulatedMedia", media=media)
+            self.call("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
+            clipped += self.evaluate(
+                "[...document.querySelectorAll('table')]"
+                ".filter(table => table.getBoundingClientRect().right > innerWidth)"
+                ".map(table => table.rows[0].textContent)"
+            )
+        self.call("Emulation.setEmulatedMedia", media="")
+        self.call("Emulation.clearDeviceMetricsOverride")
+        return clipped
+
     def mouse(self, kind, plot, place, clicks=1):
         """At a place on a map's canvas, given as JavaScript."""
         x, y = self.evaluate(

@@ -13,6 +13,7 @@ SLOW_FIXTURES = {"browser", "grid", "study"}
 SLOW_PATHS = (
     "tests/study/",
     "tests/reporting/",
+    "tests/description/test_describe.py",
     "tests/explanations/test_against_dig.py",
     "tests/explanations/test_explain.py::test_workers_",
     "tests/test_prediction.py::test_worker_processes_",

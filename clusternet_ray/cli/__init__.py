@@ -18,6 +18,7 @@ for command in (
     studies.demo,
     data.simulate,
     data.inspect,
+    data.describe,
     studies.sweep,
     studies.trials,
     studies.ui,

@@ -1,4 +1,4 @@
-"""Commands about data: simulate and inspect. Each imports its own work, so that `--help` answers at once."""
+"""Commands about data: simulate, inspect and describe. Each imports its own work, so that `--help` is quick."""
 
 import json
 import statistics
@@ -65,6 +65,26 @@ def inspect(
     raise_problems("The data cannot be used", found["problems"])
     if not as_json:
         print(f"Drew {sheet}." if sheet else "To see samples with their clusters, add --sheet sheet.png.")
+
+
+@with_reading_options
+def describe(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The folder for the page and the tables.")],
+    scale: Annotated[
+        float | None, typer.Option(help="Link localizations this close, in nm, into nanoclusters; else from the data.")
+    ] = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Measure the samples' clustering, and say what differs between the classes."""
+    from clusternet_ray.reporting.description import describe
+
+    found = describe(data, out, scale=scale, reading=reading)
+    scale_in_words = f"{found.scale:g} {found.unit or 'units'}"
+    print(f"Measured {counted(found.samples, 'sample')}. The nanocluster scale is {scale_in_words}.")
+    print("", *found.statements, sep="\n")
+    print(f"\nOpen {found.page} in a browser. The tables are beside it.")
 
 
 def _print_passed_over(entries: list[dict[str, str]]) -> None:

@@ -51,12 +51,12 @@ def explain(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Find the clusters behind each prediction, with SubgraphX."""
+    """Map the evidence of each localization, and find the clusters behind each prediction with SubgraphX."""
     from clusternet_ray.explanations.folder import explain
 
     given: dict[str, Any] = {name: value for name, value in (("size", size), ("budget", budget)) if value is not None}
     found = explain(model, data, out, reading=reading, network=network, **given)
-    print(f"Wrote {out / 'explanations.csv'}, with a picture for each sample beside it.")
+    print(f"Wrote {out / 'explanations.csv'}, with pictures of each sample and evidence.parquet beside it.")
     cautions = sum(1 for e in found if e.subgraph is not None and e.note)
     if cautions:
         print(f"Explanations with a caution: {cautions:,}. See the column `note`.")

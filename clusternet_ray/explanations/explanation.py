@@ -47,6 +47,10 @@ class Explanation:
     clustering: str | None = None
     note: str = ""
     picture: str | None = None  # the file's name, where `explain` wrote one
+    # `explain` also fills in the evidence map's picture and its check; see `removal_drops`.
+    evidence_picture: str | None = None
+    evidence_drop: float | None = None
+    random_drop: float | None = None
 
 
 def check_request(classifier: Classifier, size: int, network: str | None, budget: int) -> None:

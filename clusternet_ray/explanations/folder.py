@@ -1,4 +1,4 @@
-"""`explain`: a folder with a row and a picture for every sample."""
+"""`explain`: a folder with a row and two pictures for every sample, and the evidence of every localization."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -6,20 +6,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import Data
+from clusternet_ray.explanations.evidence import localization_evidence, removal_drops
 from clusternet_ray.explanations.explanation import Explanation, check_request, explain_row
-from clusternet_ray.explanations.picture import explanation_figure
+from clusternet_ray.explanations.picture import evidence_figure, explanation_figure
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE
 from clusternet_ray.messages import Progress
 from clusternet_ray.plotting import save_figure
 from clusternet_ray.prediction import new_cohort
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.samples import Row
-from clusternet_ray.storage import claim_folder, local_path, safe_file_name, write_table
+from clusternet_ray.samples import Row, Sample
+from clusternet_ray.storage import claim_folder, local_path, replacing, safe_file_name, write_table
 from clusternet_ray.workers import in_workers
 
-EXPLANATIONS, CLUSTERS = "explanations.csv", "clusters.csv"
+EXPLANATIONS, CLUSTERS, EVIDENCE = "explanations.csv", "clusters.csv", "evidence.parquet"
 
 _COLUMNS: dict[str, Callable[[Explanation], object]] = {
     "sample": lambda e: e.sample,
@@ -41,9 +46,13 @@ _COLUMNS: dict[str, Callable[[Explanation], object]] = {
     "network_probability": lambda e: e.subgraph and e.subgraph.whole,
     "picture": lambda e: e.picture,
     "note": lambda e: e.note,
+    "evidence_picture": lambda e: e.evidence_picture,
+    "evidence_drop": lambda e: e.evidence_drop,
+    "random_drop": lambda e: e.random_drop,
 }
 
-PICTURE_SUFFIX = ".subgraph.png"  # tells our pictures from any that the user has put beside them
+# These tell our pictures from any that the user has put beside them.
+PICTURE_SUFFIX, EVIDENCE_SUFFIX = ".subgraph.png", ".evidence.png"
 PARALLEL_SAMPLES = 16  # below this, starting worker processes costs more than it saves
 
 
@@ -87,7 +96,12 @@ def explain(
     out, progress = local_path(out, "--out").absolute(), progress or Progress()
     cohort = new_cohort(classifier, data, reading)
     claim_folder(out, "explanation")
-    for stale in [out / EXPLANATIONS, out / CLUSTERS, *out.glob(f"*{PICTURE_SUFFIX}")]:
+    for stale in [
+        out / EXPLANATIONS,
+        out / CLUSTERS,
+        *out.glob(f"*{PICTURE_SUFFIX}"),
+        *out.glob(f"*{EVIDENCE_SUFFIX}"),
+    ]:
         stale.unlink(missing_ok=True)
 
     expected = len(cohort.sources)  # one sample per file, until a file turns out to hold more
@@ -101,16 +115,20 @@ def explain(
             for row in rows:
                 for note in row.notes:
                     progress.say(note)
-                yield row, out / (safe_file_name(row.name, taken) + PICTURE_SUFFIX)
+                yield row, out / safe_file_name(row.name, taken)
 
     jobs = read_in_turn()
     first = list(itertools.islice(jobs, PARALLEL_SAMPLES))
     runner = in_workers if len(first) == PARALLEL_SAMPLES else map
     explanations: list[Explanation] = []
     progress.count("Explaining samples", 0, expected)
-    for explanation in runner(partial(_run, classifier, size, network, budget), itertools.chain(first, jobs)):
-        explanations.append(explanation)
-        progress.count("Explaining samples", len(explanations), expected)
+    results = runner(partial(_run, classifier, size, network, budget), itertools.chain(first, jobs))
+    with replacing(out / EVIDENCE) as path, pq.ParquetWriter(path, _evidence_schema(classifier)) as writer:
+        for explanation, evidence in results:
+            explanations.append(explanation)
+            if evidence is not None:
+                writer.write_table(evidence)
+            progress.count("Explaining samples", len(explanations), expected)
     write_tables(out, explanations, classifier.layout.dimensions)
     return explanations
 
@@ -120,10 +138,35 @@ def _with_localizations(rows: list[Row]) -> list[Row]:
     return [replace(row) for row in rows]
 
 
-def _run(classifier: Classifier, size: int, network: str | None, budget: int, job: tuple[Row, Path]) -> Explanation:
-    row, picture = job
-    explanation = explain_row(classifier, row, size, network, budget)
-    if row.sample is None:
-        return explanation
-    save_figure(explanation_figure(classifier, row.sample, explanation), picture)
-    return replace(explanation, picture=picture.name)
+def _run(
+    classifier: Classifier, size: int, network: str | None, budget: int, job: tuple[Row, Path]
+) -> tuple[Explanation, pa.Table | None]:
+    row, stem = job
+    explanation, sample = explain_row(classifier, row, size, network, budget), row.sample
+    if sample is None:
+        return explanation, None
+    picture = stem.name + PICTURE_SUFFIX
+    save_figure(explanation_figure(classifier, sample, explanation), stem.with_name(picture))
+    explanation = replace(explanation, picture=picture)
+    if explanation.predicted is None or explanation.probability is None:
+        return explanation, None
+    evidence, target = localization_evidence(classifier, sample), classifier.classes.index(explanation.predicted)
+    drop, at_random = removal_drops(classifier, sample, evidence, target, explanation.probability)
+    picture = stem.name + EVIDENCE_SUFFIX
+    explanation = replace(explanation, evidence_picture=picture, evidence_drop=drop, random_drop=at_random)
+    save_figure(evidence_figure(sample, evidence[:, target], explanation), stem.with_name(picture))
+    return explanation, _evidence_table(classifier, sample, evidence)
+
+
+def _evidence_schema(classifier: Classifier) -> pa.Schema:
+    fields = [("sample", pa.string()), *((axis, pa.float64()) for axis in "xyz"[: classifier.layout.dimensions])]
+    fields += [("channel", pa.string())] if classifier.layout.channels else []
+    return pa.schema([*fields, *((f"evidence_{name}", pa.float32()) for name in classifier.classes)])
+
+
+def _evidence_table(classifier: Classifier, sample: Sample, evidence: np.ndarray) -> pa.Table:
+    name = sample.name.encode(errors="backslashreplace").decode()  # a file's name need not be valid text
+    columns = [pa.repeat(name, len(evidence)), *(sample.points / sample.file_scale[: sample.layout.dimensions]).T]
+    if sample.channels is not None:
+        columns.append(pa.array(sample.channel_names).take(sample.channels))
+    return pa.table([*columns, *evidence.T], schema=_evidence_schema(classifier))

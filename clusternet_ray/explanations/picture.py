@@ -1,10 +1,13 @@
-"""Drawing an explanation."""
+"""Drawing an explanation: its subgraph, and its evidence map."""
 
 import textwrap
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
@@ -12,11 +15,24 @@ from matplotlib.patheffects import withStroke
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.explanations.explanation import Explanation, explained_graph, explained_labels
-from clusternet_ray.plotting import GREY, HIGHLIGHT, INK, SLATE, add_legend, draw_sample, shortened, styled
+from clusternet_ray.plotting import (
+    GREEN,
+    GREY,
+    HIGHLIGHT,
+    INK,
+    SLATE,
+    add_legend,
+    draw_crop,
+    draw_sample,
+    shortened,
+    styled,
+)
 from clusternet_ray.samples import Sample
 
 CLOSE_UP_SHARE = 0.4  # a subgraph narrower than this part of the sample gets a second, enlarged panel
 PANEL_INCHES = 6.0
+EVIDENCE_COLOURS = LinearSegmentedColormap.from_list("evidence", [GREEN, "#C2C2C2", HIGHLIGHT])
+CLOSE_UP_LOCALIZATIONS = 250  # that a square of the sample's mean density holds
 
 
 @styled()
@@ -107,3 +123,51 @@ def _is_small(sample: Sample, explanation: Explanation) -> bool:
     corners = np.array([corner[:2] for cluster in explanation.clusters for corner in (cluster.low, cluster.high)])
     extent = np.ptp(corners * sample.file_scale[:2], axis=0).max()
     return bool(extent < CLOSE_UP_SHARE * np.ptp(sample.points[:, :2], axis=0).max())
+
+
+def evidence_limit(evidence: np.ndarray) -> float:
+    """At which the colours end."""
+    return float(np.quantile(np.abs(evidence), 0.99)) or 1.0
+
+
+def close_up_side(sample: Sample) -> float:
+    return _whole_side(sample) * min(1, np.sqrt(CLOSE_UP_LOCALIZATIONS / len(sample.points)))
+
+
+def _whole_side(sample: Sample) -> float:
+    return 1.08 * float(np.ptp(sample.points[:, :2], axis=0).max()) or 1.0
+
+
+@styled()
+def draw_evidence(axes: Axes, sample: Sample, evidence: np.ndarray, limit: float, side: float | None = None) -> None:
+    """One class's evidence over the whole sample, or in a square of this side around the strongest."""
+    centre = (sample.points.min(axis=0) + sample.points.max(axis=0)) / 2
+    if side and side < CLOSE_UP_SHARE * _whole_side(sample):
+        centre = sample.points[evidence.argmax()]
+    else:
+        side = _whole_side(sample)
+    order = np.abs(evidence).argsort()  # the strongest are drawn last, and so on top
+    colours = EVIDENCE_COLOURS(Normalize(-limit, limit)(evidence[order]))
+    draw_crop(axes, replace(sample, points=sample.points[order], channels=None), centre, side, colours)
+
+
+@styled()
+def evidence_figure(sample: Sample, evidence: np.ndarray, explanation: Explanation, inches: float = 5.0) -> Figure:
+    """`evidence` is that for the predicted class."""
+    side, limit, predicted = close_up_side(sample), evidence_limit(evidence), shortened(str(explanation.predicted), 24)
+    sides = [None, side] if side < CLOSE_UP_SHARE * _whole_side(sample) else [None]
+    figure = Figure(figsize=(inches * len(sides) + 1, inches + 0.9))
+    panels = figure.subplots(1, len(sides), squeeze=False)[0]
+    titles = [f"{shortened(sample.name)}\npredicted: {predicted} (p = {explanation.probability:.2f})"]
+    for axes, own, title in zip(panels, sides, [*titles, "The strongest evidence, enlarged"], strict=False):
+        draw_evidence(axes, sample, evidence, limit, own)
+        axes.set_title(title)
+    scale = ScalarMappable(Normalize(-limit, limit), EVIDENCE_COLOURS)
+    figure.colorbar(scale, ax=panels, shrink=0.6, label=f"Evidence against and for {predicted}")
+    if explanation.evidence_drop is not None:
+        check = (
+            f"Without the tenth of the localizations that speak most for {predicted}, its probability falls by "
+            f"{explanation.evidence_drop:.2f}. Without a random tenth it falls by {explanation.random_drop:z.2f}."
+        )
+        figure.supxlabel(textwrap.fill(check, int(15 * inches * len(sides))), x=0.02, ha="left", fontsize=8)
+    return figure

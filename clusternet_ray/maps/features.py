@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.graphs.features import is_magnitude
+from clusternet_ray.maps import TITLES
 from clusternet_ray.maps.projection import FEWEST_POINTS
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.storage import write_table
@@ -19,12 +20,6 @@ from clusternet_ray.training.fit import torch_threads
 SEEN_ROLES = ("training", "validation")
 
 MAX_SAMPLES = 50_000
-TITLES = {
-    "samples": "Whole samples, after pooling",
-    "clusters": "Clusters, after the last graph layer",
-    "locnet": "Clusters, by their learned features",
-    "handcrafted": "Clusters, by their handcrafted features",
-}
 
 SAMPLE_COLUMNS = ("sample", "group", "label", "predicted", "role")
 

@@ -25,6 +25,7 @@ from clusternet_ray.settings import LENGTH, setting
 SCALING_PROBES = 20_000  # ample for means and spreads
 PROBE_LEARNING_FACTOR = 6.0  # at the graph layers' rate, the probes' MLP does not find rare structures in time
 PROBE_WEIGHT = 0.7  # of that branch in the answer
+FLOOR = 1e-4  # under the root of a mean square, whose slope would else be infinite at zero
 JITTER = 0.15  # standard deviations by which training shifts each feature of all of a graph's probes
 
 
@@ -103,6 +104,12 @@ class MultiscaleNet(InvariantNet):
         inputs, clusters, pooled = super().embed(batch)
         return Embedding(inputs, clusters, torch.cat([pooled, self._pool_probes(batch)], dim=1))
 
+    def probe_terms(self, features: Tensor) -> Tensor:
+        """(probes, classes) for all probes of one sample. Their mean is the probe branch's logits."""
+        described = self.probe_layers(self.scale_probes(features.to(self.temperature.dtype)))
+        squares = described.square() + FLOOR
+        return self.probe_head(torch.cat([described, squares / squares.mean(dim=0).sqrt()], dim=1))
+
     def _pool_probes(self, batch: Batch) -> Tensor:
         """The mean, and the root mean square, in which a few probes on a rare structure stand out."""
         probes = batch["probes"]
@@ -113,7 +120,7 @@ class MultiscaleNet(InvariantNet):
         counts = probes.first.diff().clamp(min=1)[:, None]  # a subgraph may have none
         mean = segment_sum(described, probes.graph, batch.size + 1)[:-1] / counts
         mean_square = segment_sum(described.square(), probes.graph, batch.size + 1)[:-1] / counts
-        return torch.cat([mean, (mean_square + 1e-4).sqrt()], dim=1)
+        return torch.cat([mean, (mean_square + FLOOR).sqrt()], dim=1)
 
     def _jitter(self, angles: Tensor) -> Tensor:
         """(graphs + 1, features) uncorrelated noise, so that no cell can be recognised by its exact averages.

@@ -44,6 +44,11 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
                 as_names["channel"] = _as_declared(content["channel"], channel_names)
             return as_numbers, as_names
 
+        history = None
+        if written:
+            history = History(
+                written["options"], written["localizations"], cut_from, imaging=written.get("imaging", {})
+            )
         yield Table(
             dialect.name or ("locpix parquet" if b"gt_label_map" in metadata else "parquet"),
             headers,
@@ -51,7 +56,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
             dialect,
             channel_labels=_channel_labels(metadata.get(b"channel_label", b"None")),
             simulated=metadata.get(b"simulated", b"").lower() == b"true",
-            history=History(written["options"], written["localizations"], cut_from) if written else None,
+            history=history,
             channel_names=channel_names,
             file_scale=tuple(written.get("file_scale", (1.0, 1.0, 1.0))),
         )

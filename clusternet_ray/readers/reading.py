@@ -12,6 +12,7 @@ import numpy as np
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.readers.columns import select
 from clusternet_ray.readers.formats import open_table
+from clusternet_ray.readers.imaging import summarise_imaging
 from clusternet_ray.readers.options import ALL_CHANNELS, Filter, ReadOptions
 from clusternet_ray.readers.repeats import may_repeat
 from clusternet_ray.readers.steps import Units, cut, read_cloud
@@ -25,10 +26,13 @@ _ONLY_POSITIONS = "A Sample holds only positions and channels, so give such opti
 DEFAULTS = ReadOptions()
 
 
-def read_source(source: Source, options: ReadOptions = DEFAULTS) -> list[Row]:
+def read_source(source: Source, options: ReadOptions = DEFAULTS, with_imaging: bool = False) -> list[Row]:
     """A row for each of its samples, and then for each that is left out. A bad source gives a row, not an exception.
 
     Groups are the manifest's until the cohort settles them.
+
+    Args:
+        with_imaging: Also read the columns behind `History.imaging`, which takes time.
     """
     try:
         if source.sample:
@@ -36,7 +40,7 @@ def read_source(source: Source, options: ReadOptions = DEFAULTS) -> list[Row]:
         if source.sample and _is_ready(source.sample, options):
             return [Row.of(source.sample, "in memory")]
         with _opened(source, options) as (table, remaining):
-            return _read_table(table, source, remaining)
+            return _read_table(table, source, remaining, with_imaging)
     except Exception as error:
         problem = describe_failure(source.path if source.is_file else source.name, error)
         if source.sample and "Its columns are" in problem:
@@ -77,7 +81,7 @@ def from_table(
         raise InputError(f"{name} is not an array or data frame. Give files and samples to read_dataset.")
     source = Source(table, name, label, group)
     raise_problems(f"{name} cannot be read", idle_option_problems([source], options))
-    return require_samples(read_source(source, options))
+    return require_samples(read_source(source, options, with_imaging=True))
 
 
 def require_samples(rows: Sequence[Row]) -> list[Sample]:
@@ -155,8 +159,8 @@ def _idle_options(table: Table, options: ReadOptions, with_background: bool) -> 
     return idle
 
 
-def _read_table(table: Table, source: Source, options: ReadOptions) -> list[Row]:
-    cloud = read_cloud(table, options)
+def _read_table(table: Table, source: Source, options: ReadOptions, with_imaging: bool) -> list[Row]:
+    cloud = read_cloud(table, options, with_imaging)
     if not len(cloud.points) and not options.min_localizations:
         if any("left out" in note for note in cloud.notes):
             raise InputError(f"has no localizations left ({'; '.join(cloud.notes)}). Check the file and the options.")
@@ -173,6 +177,7 @@ def _read_table(table: Table, source: Source, options: ReadOptions) -> list[Row]
             reason = f"has {len(points):,} localizations, fewer than --min-localizations {options.min_localizations}"
             skipped.append(Row(name, missing=reason, format=table.format))
             continue
+        imaging = summarise_imaging(points, {name: own[members] for name, own in cloud.imaging.items()}, cloud.unit)
         sample = Sample(
             name,
             points,
@@ -184,7 +189,9 @@ def _read_table(table: Table, source: Source, options: ReadOptions) -> list[Row]
             channel_names=cloud.channel_names,
             file_scale=cloud.file_scale,
             simulated=table.simulated,
-            history=History(steps, len(points), cut_from, before.doubt, before.doubted_group),
+            history=History(
+                steps, len(points), cut_from, before.doubt, before.doubted_group, imaging or before.imaging
+            ),
             batch=source.batch,
         )
         rows.append(Row.of(sample, table.format))

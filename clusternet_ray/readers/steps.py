@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from clusternet_ray.readers.columns import (
     parse_header,
     select,
 )
+from clusternet_ray.readers.imaging import imaging_columns
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.repeats import repeated_rows
 from clusternet_ray.readers.table import Categories, Table, category_name, natural_order
@@ -188,6 +189,7 @@ class Cloud:
     channel_names: tuple[str, ...]
     parts: Categories | None  # the sample that each localization belongs to
     notes: list[str]
+    imaging: dict[str, np.ndarray] = field(default_factory=dict)  # see `imaging_columns`
 
 
 class _Sieve:
@@ -204,7 +206,7 @@ class _Sieve:
         self.kept &= passing
 
 
-def read_cloud(table: Table, options: ReadOptions) -> Cloud:
+def read_cloud(table: Table, options: ReadOptions, with_imaging: bool = False) -> Cloud:
     chosen = select(table.headers, table.dialect, options)
     units = Units(table, chosen.axes[0], options)
     if options.merge_blinks and units.unit != "nm":
@@ -216,7 +218,8 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
         note = (
             f"has too few different values in {listed(chosen.axes[:2])} for positions, so {listed(chosen.raw)} are used"
         )
-        return read_cloud(replace(table, dialect=table.dialect.uncorrected, notes=(*table.notes, note)), options)
+        uncorrected = replace(table, dialect=table.dialect.uncorrected, notes=(*table.notes, note))
+        return read_cloud(uncorrected, options, with_imaging)
     sieve = _Sieve(rows, [*table.notes, *chosen.notes, *units.notes])
 
     if not table.history or table.history.localizations != rows:
@@ -271,6 +274,9 @@ def read_cloud(table: Table, options: ReadOptions) -> Cloud:
         parts = Categories(parts.names, parts.codes[kept])
     file_scale = tuple(earlier * now for earlier, now in zip(table.file_scale, (*scale, 1.0), strict=False))
     cloud = Cloud(points, units.unit, file_scale, choice.codes[kept], choice.names, parts, sieve.notes)
+    if with_imaging:
+        columns = imaging_columns(table, lambda header: units.factor(header, 0))
+        cloud.imaging = {name: values[kept] for name, values in columns.items() if len(values) == rows}
     if chosen.frame and len(points):
         _merge_blinks(cloud, numbers[chosen.frame][kept].astype(np.float64))
     return cloud
@@ -362,6 +368,7 @@ def _merge_blinks(cloud: Cloud, frames: np.ndarray) -> None:
         f"and left out {blinks.too_long:,} that lasted more than {MAX_FRAMES_LONG} frames"
     )
     cloud.points, cloud.channels = blinks.points, cloud.channels[blinks.rows]
+    cloud.imaging = {name: values[blinks.rows] for name, values in cloud.imaging.items()}
     if cloud.parts:
         cloud.parts = Categories(cloud.parts.names, cloud.parts.codes[blinks.rows])
 

@@ -67,6 +67,7 @@ def _metadata(sample: Sample) -> dict[str, str]:
         "options": dict(with_true_history(sample).history.options),
         "localizations": sample.history.localizations,
         "cut_from": sample.history.cut_from,
+        **({"imaging": dict(sample.history.imaging)} if sample.history.imaging else {}),
     }
     return {"simulated": "true" if sample.simulated else "false", "clusternet": json.dumps(settled)}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -67,7 +67,7 @@ class _Configuration:
     changes: Values  # from that trial
 
 
-def methods(results: Results, with_importance: bool) -> Methods:
+def methods(results: Results, what_differs: Mapping[str, object], with_importance: bool) -> Methods:
     study, trials = results.study, _summarised_trials(results)
     cited: list[str] = []
 
@@ -81,6 +81,7 @@ def methods(results: Results, with_importance: bool) -> Methods:
     blocks = len(np.unique(study.splits.blocks[results.nested.samples]))
     text = environment.get_template("methods.txt").render(
         cite=cite,
+        what_differs=what_differs,
         study=study,
         summary=results.summary,
         options={name: value for name, value in study.reading.items() if value != defaults.get(name)},
@@ -103,7 +104,7 @@ def methods(results: Results, with_importance: bool) -> Methods:
         version=__version__,
         umap_version=version("umap-learn"),
     )
-    paragraphs = [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
+    paragraphs = [" ".join(paragraph.split()) for paragraph in text.split("\n\n") if paragraph.strip()]
     return Methods(paragraphs, [REFERENCES[key] for key in cited])
 
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from matplotlib.figure import Figure
 
 from clusternet_ray.graphs import CLUSTERINGS
-from clusternet_ray.maps.features import TITLES
+from clusternet_ray.maps import TITLES
 from clusternet_ray.plotting import figure_bytes
 from clusternet_ray.storage import write_bytes
 from clusternet_ray.study.summary import interval
@@ -23,6 +23,7 @@ VARYING_FILES = (
     *(f"umap-{name}.{suffix}" for name in TITLES for suffix in ("csv", "svg", "png")),
     *(f"{clustering}.svg" for clustering in CLUSTERINGS),
     *("example-[0-9][0-9].png", "settings.svg", "importance.svg", "importance.csv", "groups.csv"),
+    *("finding-[0-9][0-9].svg", "overview-[0-9][0-9].svg", "evidence-[0-9][0-9].png", "neighbourhoods.png"),
 )
 
 # From the root to the last separator. Folder names may hold single spaces.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from clusternet_ray.description.description import Description, measure_cohort, pilot_scales, spread_out
 from clusternet_ray.errors import InputError, Unfinished
 from clusternet_ray.graphs import CLUSTERINGS
 from clusternet_ray.maps.features import by_typicality, extract_features
@@ -14,14 +15,23 @@ from clusternet_ray.maps.projection import projecting
 from clusternet_ray.messages import Progress
 from clusternet_ray.plotting import AXIS_UNITS, add_footnote
 from clusternet_ray.reporting import charts
-from clusternet_ray.reporting.examples import explain_examples
+from clusternet_ray.reporting.description import publish_findings
+from clusternet_ray.reporting.examples import explain_examples, list_mistakes, publish_evidence
 from clusternet_ray.reporting.importance import measure_reliance, reliance_figure, write_reliance
 from clusternet_ray.reporting.maps import from_study, publish_maps, typical_samples
 from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.pages import Gallery, render_page
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.storage import claim_folder, local_path, write_bytes, write_json, write_table
-from clusternet_ray.study.folder import SUMMARY, Trial, cut_outward_links, is_running, is_writable, varied_settings
+from clusternet_ray.study.folder import (
+    SUMMARY,
+    Study,
+    Trial,
+    cut_outward_links,
+    is_running,
+    is_writable,
+    varied_settings,
+)
 from clusternet_ray.study.logs import library_output_to_log
 from clusternet_ray.study.results import Results
 from clusternet_ray.study.tracking.runs import Runs, trial_settings
@@ -31,6 +41,7 @@ from clusternet_ray.study.verdict import answers
 PAGE, FIGURES = "report.html", "figures"
 FOOTER = b"<footer>Written by clusternet-ray"  # marks a page as ours to replace
 MAX_CLUSTERS = 5_000  # keeps the file small enough to mail; `umap` shows more
+SMALL_SAMPLE = 1000  # localizations; its clusters are then its structures, and SubgraphX comes first
 CHARTS = {
     "verdict.svg": charts.verdict_figure,
     "data.svg": charts.data_figure,
@@ -168,6 +179,7 @@ def _write_page_alone(results: Results, page: Path, progress: Progress) -> Path:
 def _draw(results: Results, gallery: Gallery, progress: Progress) -> bytes:
     progress.say("Drawing the report's figures, maps and explanations.")
     record = results.study
+    what_differs = publish_findings(describe_study(record, progress), gallery)
     source = from_study(results)
     subjects = source.subjects
     features = extract_features(subjects, MAX_CLUSTERS)
@@ -176,6 +188,7 @@ def _draw(results: Results, gallery: Gallery, progress: Progress) -> bytes:
         typical = typical_samples(source, features, gallery)
         clusters = float(np.quantile(subjects.graphs.sizes, 0.9))
         examples = explain_examples(results, by_typicality(subjects, features), clusters, gallery, progress)
+        evidence_maps, mistakes = publish_evidence(results, gallery), list_mistakes(results, gallery)
         atlas = publish_maps(source, features, coordinates(), gallery)
     return render_page(
         "report.html",
@@ -192,10 +205,23 @@ def _draw(results: Results, gallery: Gallery, progress: Progress) -> bytes:
         typical=typical,
         left_out=source.left_out,
         examples=examples,
-        methods=methods(results, with_importance=scores["reliance_folds"] > 0),
+        what_differs=what_differs,
+        evidence_maps=evidence_maps,
+        mistakes=mistakes,
+        are_small=np.median(record.cohort.localizations) <= SMALL_SAMPLE,
+        methods=methods(results, what_differs, with_importance=scores["reliance_folds"] > 0),
         images=gallery.images,
         **scores,
     )
+
+
+def describe_study(study: Study, progress: Progress) -> Description:
+    """Of the samples outside the reserved set."""
+    known = np.flatnonzero(~study.splits.reserved)
+    scales = pilot_scales((study.cohort.load([known[number]])[0] for number in spread_out(len(known))), None)
+    assert scales
+    measured = measure_cohort(study.cohort, scales, len(study.cohort.names), progress)
+    return Description(study.cohort, known, study.splits.blocks[known], scales, [measured[n] for n in known])
 
 
 def _publish_scores(results: Results, gallery: Gallery) -> dict[str, Any]:

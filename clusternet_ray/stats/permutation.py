@@ -12,7 +12,7 @@ from clusternet_ray.stats.relabelling import MANY_UNITS, Comparison, groups_need
 SHRINKAGE = 1.0  # added to the diagonal of the correlations within groups
 PENALTY = 0.01  # the ridge's, as a share of the profiles' total variance
 MOST_COMPONENTS = 128  # the penalty leaves further ones next to no weight
-SINGLE_HANDICAP = 4.1  # leaves the ridge four fifths of the level; a whole number would make ties
+WEIGHTS = (1.0, 0.49, 0.17)  # of the ridge, the shapes and any measure; round numbers would make ties
 OUTLIER = 4.0  # standard deviations at which a sample's measure is cut off
 # In simulations, searching the whole profile has about the power of a t test of the right measure at this level.
 SEARCH_LEVEL, POWER = 0.002, 0.8
@@ -35,19 +35,21 @@ class PermutationTest(TypedDict):
 
 
 def permutation_test(
-    profiles: np.ndarray, comparison: Comparison, classes: int, seed: int, in_batches: bool = False
+    profiles: np.ndarray, shapes: np.ndarray, comparison: Comparison, classes: int, seed: int, in_batches: bool = False
 ) -> PermutationTest:
-    """Judge the true labels and each relabelling by two statistics, and rank them by the better of their two ranks.
+    """Judge the true labels and each relabelling by three statistics, and rank them by the harmonic mean of the ranks.
 
-    A ridge regression finds differences that are spread over many measures, and the best single measure finds those
-    that only a few of them show. What comes before these two depends on the design, but not on which
-    profile has which label.
+    A ridge regression finds differences that are spread over many measures of the profile. The best of the few
+    `shapes`, and the best measure of all, find those that only one measure shows. What comes before these three
+    depends on the design, but not on which profile has which label.
     """
     relabellings, p = comparison.relabellings(seed), 1.0
     if comparison.units:
         whitened, levelled = _unit_profiles(profiles, comparison)
-        ridge, single = _statistics(_components(whitened), levelled, comparison, relabellings)
-        p = float(p_values(-np.minimum(p_values(ridge), SINGLE_HANDICAP * p_values(single)))[0])
+        few = _unit_profiles(shapes, comparison)[1]
+        ridge, between = _statistics(_components(whitened), np.hstack([few, levelled]), comparison, relabellings)
+        statistics = [ridge, *(own.max(axis=1, initial=0) for own in np.hsplit(between, [few.shape[1]]))]
+        p = float(p_values(np.dot(WEIGHTS, [1 / p_values(own) for own in statistics]))[0])
     paired = 2 * comparison.paired_blocks > comparison.blocks
     detectable = detectable_difference(comparison)
     return {
@@ -106,7 +108,7 @@ def _components(profiles: np.ndarray) -> np.ndarray:
 def _statistics(
     components: np.ndarray, measures: np.ndarray, comparison: Comparison, relabellings: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By relabelling, minus the ridge's penalised error, and the largest variance between classes of any measure.
+    """By relabelling, minus the ridge's penalised error, and the variance between the classes of each measure.
 
     A noisy unit is easy to fit to any label, which would flatter a class whose groups have few samples. Dividing each
     unit's label by the root of what its leverage leaves takes that advantage away.
@@ -125,7 +127,7 @@ def _statistics(
         total = members @ (scale**2 * (1 - 2 * shares)).astype(columns.dtype)
         ridge += (((fitted - shares @ components) ** 2).sum(axis=1) - total) / count
         between += sums**2 / count
-    return ridge, between.max(axis=1, initial=0)
+    return ridge, between
 
 
 def _shuffled(comparison: Comparison) -> str:

@@ -17,13 +17,15 @@ from clusternet_ray.graphs.features import channel_shares, is_magnitude, sizes_a
 from clusternet_ray.graphs.graphset import starts_of
 from clusternet_ray.graphs.neighbourhoods import Rings, choose_probes, measure_neighbourhoods, shuffled_rows
 from clusternet_ray.graphs.probes import probe_features
+from clusternet_ray.graphs.shapes import measure_shapes, typical_shapes
 from clusternet_ray.samples import Layout, Sample
 
-PARTS = ("pair_correlation", "nanoclusters", "nanocluster_tails", "probes", "graph")
+PARTS = ("pair_correlation", "nanoclusters", "nanocluster_tails", "probes", "shapes", "graph")
 QUANTILES = np.array([0.1, 0.5, 0.9])
 TAILS = np.array([0.03, 0.97])
 # DBSCAN's ε in inner radii, and its min_points: for a molecule's blinks, for nanoclusters, and for larger domains.
 NANOCLUSTER_SETTINGS = ((2, 5), (4, 10), (8, 20))
+SHAPE_SCALE, SHAPE_CORE = 8.5, 0.4  # ε in inner radii at most, and min_points as a share of the usual neighbours
 GRAPH = GraphSettings(KMeans(24))
 GRAPH_POINTS = 10_000  # are enough to place so few clusters
 
@@ -36,6 +38,8 @@ def profile_probes(samples: int) -> int:
 def measure_profiles(samples: Sequence[Sample], rings: Rings, probes: int) -> dict[str, np.ndarray]:
     """Each of `PARTS`, with a row for each sample. What a sample lacks, such as a channel or clusters, is NaN."""
     rows, thinned = [], []
+    shape_rings = rings.radii <= SHAPE_SCALE * rings.inner
+    shape_scale = float(rings.radii[shape_rings].max())
     for sample in samples:
         points, order = standard_order(sample.points, sample.channels)
         channels = np.zeros(len(points), int) if sample.channels is None else sample.channels[order]
@@ -50,6 +54,7 @@ def measure_profiles(samples: Sequence[Sample], rings: Rings, probes: int) -> di
                 np.log(pair_correlation(mixed, mixed_channels, chosen, found.counts, rings)).ravel(),
                 *nanocluster_statistics(points, channels, max(count, 1), rings),
                 np.append(features.mean(axis=0), _percentiles(features, QUANTILES)),
+                nanocluster_shapes(points, float(found.counts[:, shape_rings].sum()) / len(chosen), shape_scale),
             )
         )
         few = slice(GRAPH_POINTS)
@@ -93,10 +98,7 @@ def nanocluster_statistics(
     """
     usual, tails = [], []
     for factor, min_points in NANOCLUSTER_SETTINGS:
-        try:
-            [(rows, sizes, _)] = cluster_views(points, Dbscan(factor * rings.inner, min_points), 1, 0)
-        except InputError:  # far denser than the other samples
-            rows = sizes = np.zeros(0, int)
+        rows, sizes = _nanoclusters(points, Dbscan(factor * rings.inner, min_points))
         starts = starts_of(sizes)
         clusters = sizes_and_shapes(points.take(rows, axis=0), starts)
         for column, tiny in ((0, 1), (1, rings.inner / 100), (3, rings.outer ** -points.shape[1])):
@@ -114,6 +116,22 @@ def nanocluster_statistics(
         ]
         tails += [clusters.mean(axis=0), clusters.std(axis=0), *percentiles[len(QUANTILES) :]]
     return np.concatenate(usual), np.concatenate(tails)
+
+
+def nanocluster_shapes(points: np.ndarray, neighbours: float, scale: float) -> np.ndarray:
+    """The few measures in which nanoclusters most often differ. A localization has `neighbours` within `scale`."""
+    min_points = max(4, round(SHAPE_CORE * neighbours))
+    rows, sizes = _nanoclusters(points, Dbscan(scale, min_points))
+    large = sizes >= 3 * min_points
+    rows, sizes = rows[large.repeat(sizes)], sizes[large]
+    return np.array([len(rows) / len(points), *typical_shapes(measure_shapes(points[rows], sizes)).values()])
+
+
+def _nanoclusters(points: np.ndarray, dbscan: Dbscan) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return next(cluster_views(points, dbscan, 1, 0))[:2]
+    except InputError:  # far denser than the other samples
+        return np.zeros(0, int), np.zeros(0, int)
 
 
 def _percentiles(rows: np.ndarray, quantiles: np.ndarray) -> np.ndarray:

@@ -65,13 +65,18 @@ class Comparison:
     def paired_blocks(self) -> int:
         return len({unit.block for unit in self.units if unit.is_paired})
 
+    @cached_property
+    def linked(self) -> list[tuple[int, ...]]:
+        """The sets of labels that meet in strata, directly or through others."""
+        met: dict[Hashable, list[int]] = defaultdict(list)
+        for unit in self.units:
+            met[unit.stratum].append(unit.label)
+        return _joined(met.values())
+
     @property
     def apart(self) -> list[Family]:
         """The sets of classes that are compared among themselves. There is just one unless batches keep them apart."""
-        met: dict[Hashable, list[int]] = defaultdict(list)
-        for unit in self.units:
-            met[unit.stratum] += self.families[unit.label]
-        return _joined([*self.families, *met.values()])
+        return _joined([*self.families, *(sum((self.families[label] for label in own), ()) for own in self.linked)])
 
     @cached_property
     def members(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -281,6 +281,7 @@ class Study:
                 simulated=self.simulated,
                 localizations=int(arrays["localizations"][number]),
                 radius=float(arrays["radius"][number]),
+                imaging=notes["imaging"][number] if "imaging" in notes else {},
                 checksum=notes["contents"][number],
             )
             for number, name in enumerate(notes["names"])
@@ -300,7 +301,14 @@ class Study:
     def save_samples(self, cohort: Cohort, splits: Splits) -> None:
         arrays = vars(splits) | {"localizations": cohort.localizations, "radius": cohort.radius}
         checksums = [row.checksum for row in cohort.usable]
-        notes = {"names": cohort.names, "groups": cohort.groups, "batches": cohort.batches, "contents": checksums}
+        notes: dict[str, Any] = {
+            "names": cohort.names,
+            "groups": cohort.groups,
+            "batches": cohort.batches,
+            "contents": checksums,
+        }
+        if any(row.imaging for row in cohort.usable):
+            notes["imaging"] = [dict(row.imaging) for row in cohort.usable]
         write_arrays(self.folder / SAMPLES, arrays, notes)
 
     def trials(self) -> list[Trial]:

@@ -19,7 +19,7 @@ from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.messages import Progress
 from clusternet_ray.samples import Row, samples_of
 from clusternet_ray.settings import values_of
-from clusternet_ray.stats.profiles import measure_profiles, profile_probes
+from clusternet_ray.stats.profiles import PARTS, measure_profiles, profile_probes
 from clusternet_ray.storage import Arrays, fingerprint, is_whole, read_arrays, read_notes, read_stored, write_arrays
 
 if TYPE_CHECKING:  # Ray Data's workers import this module, and need no torch
@@ -107,7 +107,7 @@ def _graphs(settings: GraphSettings, seed: int, rows: list[Row]) -> Arrays:
 
 
 def _profiles_path(study: Study) -> Path:
-    key = fingerprint([study.fingerprint, CACHE_VERSION])
+    key = fingerprint([study.fingerprint, PARTS, CACHE_VERSION])
     return study.folder / "cache" / f"profiles-{key}.safetensors"
 
 

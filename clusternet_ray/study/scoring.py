@@ -64,7 +64,8 @@ def statistics(study: Study, splits: Sequence[OutOfFold]) -> Statistics:
     labels, blocks = study.splits.labels[samples], study.splits.blocks[samples]
     batches = [study.cohort.batches[sample] for sample in samples]
     comparison, in_batches = compare(labels, blocks, batches), len(set(batches)) > 1
-    test = permutation_test(whole_profiles(profiles)[samples], comparison, len(study.classes), study.seed, in_batches)
+    whole, shapes = whole_profiles(profiles)[samples], profiles["shapes"][samples]
+    test = permutation_test(whole, shapes, comparison, len(study.classes), study.seed, in_batches)
 
     probabilities = np.stack([split.probabilities for split in splits])
     folds = scoring_folds(np.stack([split.folds for split in splits]), labels, blocks)

@@ -137,7 +137,7 @@ def sweep(
     paths = [local_path(data, "DATA").absolute()] if isinstance(data, str | os.PathLike) else []
     cluster = Cluster(resources or Resources(), folder, paths, progress)
     with _working_in(folder), cluster, budget.enforced(folder):
-        cohort = Cohort.find(data, reading or ReadOptions())
+        cohort = Cohort.find(data, reading or ReadOptions(), with_imaging=True)
         copy_into_study(cohort, folder, cluster.spread, progress, budget.for_work)
         if not cohort.is_read:
             raise budget.time_is_up(folder)

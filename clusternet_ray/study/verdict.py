@@ -30,7 +30,7 @@ def in_lines(summary: Summary) -> list[str]:
 
 
 def written_p(p: float) -> str:
-    if SIGNIFICANCE < p < 1.02 * SIGNIFICANCE:
+    if abs(p - SIGNIFICANCE) < 0.001:  # rounding would hide which side it is on
         return f"p = {p:.4f}"
     return f"p = {p:.2g}" if p >= 0.001 else "p < 0.001"
 

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 WITH_OPTIONS = {
     "accuracy": ("accuracy:main", "Cross-validated scores of the shipped recipes"),
     "verdict": ("verdict:main", "False alarms and power of the test, beside two textbook tests"),
+    "findings": ("findings:main", "Whether `describe` names planted differences"),
     "headline": ("headline:main", "The headline's bias, and how often its interval holds the true score"),
     "reading": ("reading:main", "CPU time and memory of the readers"),
     "explanations": ("explaining:main", "SubgraphX beside DIG, and beside chance"),
@@ -20,6 +21,7 @@ USUAL_TIMINGS = {
     "lcf": ("in_process:lcf_steps", "A training step of LCF"),
     "sweep": ("commands:sweep", "From 3,500 files to scores"),
     "predict": ("commands:predict", "Predicting 22,047 files"),
+    "describe": ("commands:describe", "The measures of 40 large cells, or of the manifest CLUSTERNET_CELLS"),
     "startup": ("commands:startup", "Each command on little data"),
 }
 OTHER_TIMINGS = {

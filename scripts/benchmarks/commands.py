@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -32,6 +33,20 @@ def sweep(samples: int = 3_500) -> None:
             f"Plain: {plain.megabytes:,.0f} MB, balanced accuracy {json.loads(plain.output)['balanced_accuracy']:.3f}."
         )
         compare("Files to scores", ours.seconds, plain.seconds, details)
+
+
+def describe() -> None:
+    """On the manifest that CLUSTERNET_CELLS names, or else on simulated cells."""
+    with scratch() as folder:
+        manifest = Path(os.environ.get("CLUSTERNET_CELLS", folder / "data" / "manifest.csv"))
+        if not manifest.exists():
+            write_samples(simulate_cells(40, patients=10, difference="size", localizations=100_000), folder / "data")
+        ours = run(*CLUSTERNET, "describe", manifest, "--out", folder / "out")
+        scale = re.findall(r"scale is ([\d.]+)", ours.output)[0]
+        radii = re.findall(r"ripley_h_([\d.]+)", (folder / "out" / "samples.csv").read_text())
+        script = SCRIPTS / "plain_describe.py"
+        plain = run(sys.executable, "-W", "ignore", script, manifest, scale, radii[0], radii[-1], folder / "plain.csv")
+        compare("describe", ours.seconds, plain.seconds, f"Ours: {ours}. Plain: {plain}.")
 
 
 def sweep_small() -> None:

@@ -1,9 +1,10 @@
-"""Measures SubgraphX: its speed beside DIG and on large graphs, and whether its answers beat chance.
+"""Measures SubgraphX, beside DIG and on large graphs, and whether its answers and the evidence maps beat chance.
 
 python scripts/benchmarks explanations dig [--data DATA] [--model hcf] [--samples 3]
 python scripts/benchmarks explanations large [--clusters 144]
 python scripts/benchmarks explanations motif [--size 4]
 python scripts/benchmarks explanations fidelity DATA
+python scripts/benchmarks explanations evidence
 
 Each trains its own model on one thread, and explains samples that the model has not seen.
 """
@@ -18,10 +19,13 @@ import numpy as np
 import torch
 from dig_oracle import Dig, load_dig
 from scipy import stats
+from sklearn.metrics import roc_auc_score
+from validation import cross_validate, shipped_values
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import raise_problems
+from clusternet_ray.explanations.evidence import localization_evidence, removal_drops
 from clusternet_ray.explanations.explanation import explain_sample, explained_graph
 from clusternet_ray.explanations.shapley import ORDERINGS, Game, Nodes, Orderings, Topology
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE, Subgraph, find_subgraph
@@ -165,6 +169,29 @@ def fidelity(options: argparse.Namespace) -> None:
     compare("Fid− (low is good)", minus)
 
 
+def evidence(options: argparse.Namespace) -> None:
+    """Whether evidence maps mark rare rings in new patients' cells, after `quick` on 20 simulated patients."""
+    known = list(simulate_cells(100, options.seed, patients=20, difference="rare-rings"))
+    found = cross_validate(known, shipped_values("quick", known), options.seed)
+    weights = {str(fold.number): fitted.weights for fold, fitted in found.folds}
+    classifier = Classifier(found.task.recipe, found.task.layout, ["negative", "positive"], options.seed, weights)
+    count, aurocs, drops = options.samples, [], []
+    # The same seed without the effect gives the same cells, but for the localizations of the rings.
+    twins = (
+        simulate_cells(count, 1000 + options.seed, effect, count, count, difference="rare-rings") for effect in (1, 0)
+    )
+    for cell, without in zip(*twins, strict=True):
+        if (on_rings := (cell.points != without.points).any(axis=1)).any():
+            mapped, [[_, probability]] = (
+                localization_evidence(classifier, cell),
+                classifier.probabilities(classifier.graphs([cell])),
+            )
+            aurocs.append(roc_auc_score(on_rings, mapped[:, 1]))
+            drops.append(removal_drops(classifier, cell, mapped, 1, probability))
+    print(f"AUROC of the evidence for the rings' localizations: {np.mean(aurocs):.3f}, in {len(aurocs)} cells")
+    compare("Fall in probability without a tenth of the localizations", drops)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
@@ -174,6 +201,7 @@ def main() -> None:
         ("large", large, 3),
         ("motif", motif, 100),
         ("fidelity", fidelity, 100),
+        ("evidence", evidence, 40),
     ):
         command = parsers[name] = commands.add_parser(name, help=run.__doc__)
         command.set_defaults(run=run)

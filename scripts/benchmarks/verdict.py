@@ -1,6 +1,6 @@
 """How often the test raises a false alarm, and how often it finds a real difference, beside two textbook tests.
 
-    python scripts/benchmarks verdict [--cohorts 500] [--workers 2] [--seed 0]
+    python scripts/benchmarks verdict [--cohorts 400] [--workers 2] [--seed 0]
 
 Measuring cells is the slow part, so each kind of patient is simulated once, as a pool that cohorts are drawn from.
 """
@@ -44,6 +44,7 @@ NULL = [
     Case("5 against 18, 1 to 31 cells", "uneven", (18, 5)),
     Case("The same, the five with 1 to 3 cells", "lopsided", (18, 5)),
     Case("8 patients with both classes", "paired", (8, 8)),
+    Case("The same, with 1 cell against 5", "lopsided pairs", (8, 8)),
     Case("Three unbalanced days", "days", (9, 9)),
     Case("The same, the days not given", "hidden days", (9, 9)),
 ]
@@ -58,7 +59,9 @@ EFFECTS = [
 
 
 def pool_of(case: Case) -> tuple[str, str, float]:
-    kind = {"single": "even", "lopsided": "uneven", "hidden days": "days"}.get(case.design, case.design)
+    kind = {"single": "even", "lopsided": "uneven", "lopsided pairs": "paired", "hidden days": "days"}.get(
+        case.design, case.design
+    )
     return kind, case.difference, case.effect
 
 
@@ -90,7 +93,7 @@ def draw_cohort(case: Case, pool: np.ndarray, random: np.random.Generator) -> tu
     """The cells' numbers, and their design. `pool` is (classes or days, patients, cells)."""
     labels, days = np.repeat([0, 1], case.patients), None
     patients = np.arange(len(labels))
-    if case.design == "paired":
+    if pool_of(case)[0] == "paired":
         patients %= case.patients[0]
         swapped = random.integers(2, size=len(labels))[patients] * (not case.effect)  # or the pool's luck would recur
         chosen = pool[labels ^ swapped, random.permutation(pool.shape[1])[patients]]
@@ -107,6 +110,8 @@ def draw_cohort(case: Case, pool: np.ndarray, random: np.random.Generator) -> tu
         counts = random.permutation([1, MOST_CELLS, *random.geometric(1 / 7, len(labels) - 2).clip(max=MOST_CELLS)])
     if case.design == "lopsided":
         counts[labels == 1] = random.integers(1, 4, case.patients[1])
+    if case.design == "lopsided pairs":
+        counts[labels == 1] = 1
     cells = np.concatenate([random.permutation(own)[:count] for own, count in zip(chosen, counts, strict=True)])
     batches = [f"day {day}" for day in days.repeat(counts)] if case.design == "days" else None
     return cells, compare(labels.repeat(counts), patients.repeat(counts), batches)
@@ -134,7 +139,7 @@ def run_pool(key: tuple[str, str, float], seed: int, cohorts: int) -> dict[Case,
             cells, comparison = draw_cohort(case, pool, random)
             curves = t_squared(parts["pair_correlation"][cells], comparison, comparison.relabellings(number)[:1000])
             sizes = t_squared(radii[cells], comparison, comparison.labels[None])[0]
-            ours = permutation_test(profiles[cells], comparison, 2, number)["p"]
+            ours = permutation_test(profiles[cells], parts["shapes"][cells], comparison, 2, number)["p"]
             rows.append([ours, p_values(curves.sum(axis=1))[0], *2 * stdtr(comparison.freedom - 1, -np.sqrt(sizes))])
         found[case] = np.mean(np.array(rows) <= SIGNIFICANCE, axis=0)
     return found
@@ -142,7 +147,7 @@ def run_pool(key: tuple[str, str, float], seed: int, cohorts: int) -> dict[Case,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for option, default in {"--cohorts": 500, "--workers": 2, "--seed": 0}.items():
+    for option, default in {"--cohorts": 400, "--workers": 2, "--seed": 0}.items():
         parser.add_argument(option, type=int, default=default)
     options = parser.parse_args()
     keys = list(dict.fromkeys(map(pool_of, NULL + EFFECTS)))

@@ -95,10 +95,10 @@ def test_files_are_read_as_in_training_and_clusters_are_in_their_coordinates(blo
 def test_pictures_stay_apart_and_a_second_run_removes_only_ours(blobs, classifier, tmp_path):
     out = tmp_path / "out"
     first = explain(classifier, [blobs(3, name=name) for name in ("../$細\\胞$", "a", "A")], out)
-    assert len({e.picture.casefold() for e in first}) == len(list(out.glob("*.png"))) == 3
+    assert len({e.picture.casefold() for e in first}) == len(list(out.glob("*.subgraph.png"))) == 3
     (out / "mine.png").touch()
     [second] = explain(classifier, [blobs(3)], out)
-    assert {path.name for path in tmp_path.rglob("*.png")} == {"mine.png", second.picture}
+    assert {path.name for path in tmp_path.rglob("*.png")} == {"mine.png", second.picture, second.evidence_picture}
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,10 @@ def text(settings, chosen=(1, 1, 1), best=1, states=None, summary=None, **search
             best=trials[best - 1],
             summary=results.summary | {"trials": counts, "best_trial": best, "fold_trials": chosen} | (summary or {}),
         ),
+        {"scale": "50 nm", "is_tested": True},
         with_importance=True,
     )
-    assert len(found.paragraphs) == 7
+    assert len(found.paragraphs) == 8
     return " ".join(found.paragraphs + found.references).lower()
 
 

@@ -63,10 +63,28 @@ def test_names_stay_text_and_foreign_scripts_do_not_run(page, summary):
 
 
 def test_leads_with_the_verdict_and_the_headline(page, summary):
-    assert page.texts(".conclusion, .evidence li") == [line.strip() for line in in_lines(summary)]
+    assert page.texts(".conclusion:not(.findings), .evidence li") == [line.strip() for line in in_lines(summary)]
     assert page.texts(".tile b")[:2] == [interval(summary[key]).split()[0] for key in ("auroc", "balanced_accuracy")]
     assert page.texts("h1 .badge") == ["Simulated data"]
-    sections = ["verdict", "data", "trials", "predictions", "learning", "maps", "examples", "features", "methods"]
+    assert page.texts("#verdict h2") == [
+        "Do the classes differ?",
+        "What differs?",
+        "How well can new samples be classified?",
+    ]
+    assert page.texts(".findings li")
+    sections = [
+        "verdict",
+        "findings",
+        "scores",
+        "data",
+        "trials",
+        "predictions",
+        "learning",
+        "maps",
+        "examples",
+        "features",
+        "methods",
+    ]
     assert page.evaluate("[...document.querySelectorAll('section')].map(section => section.id)") == sections
 
 
@@ -81,10 +99,11 @@ def test_leaderboard_matches_the_trials(page, study, summary):
     assert failed[2] == f"failed: {trials[failed[0]]['error']}"
 
 
-def test_class_and_group_tables_match_the_predictions(page, predictions):
+def test_class_and_group_tables_match_the_predictions(page, study, predictions):
     tested = [row for row in predictions.values() if row["fold"] != "reserved"]
     for name, count, recall, _ in page.rows("#per-class"):
-        hits = [row["predicted"] == name for row in tested if row["label"] == name]
+        own = [row for row in tested + read_table(study / "repeats.csv") if row["label"] == name]
+        hits = [np.mean([row["predicted"] == name for row in own if row["fold"] == str(fold)]) for fold in range(9)]
         assert (count, recall) == ("18", f"{np.mean(hits):.3f}")
     groups = page.rows(".groups")
     assert {row[0] for row in groups} == {row["group"] for row in tested}
@@ -139,6 +158,18 @@ def test_examples_are_explained_by_the_network_that_did_not_train_on_them(page, 
         assert caption.startswith(f"Label {row['label']}, predicted {row['predicted']}.")
         assert f"network fold-{row['fold']} " in caption
         assert f"trial {summary['fold_trials'][int(row['fold'])]}." in caption
+
+
+def test_every_mistake_is_shown(page, study, predictions):
+    wrong = {
+        name for name, row in predictions.items() if row["predicted"] != row["label"] and row["fold"] != "reserved"
+    }
+    assert set(page.texts(".mistake strong")) == wrong != set()
+    assert len(page.texts(".mistake img")) == len(read_table(study / "figures" / "misclassified.csv")) == len(wrong)
+
+
+def test_no_table_is_clipped_on_a_phone_or_on_paper(page):
+    assert page.clipped_tables() == []
 
 
 def test_methods_state_the_actual_settings(page, study):
@@ -203,7 +234,9 @@ def test_an_adaptive_search_of_500_trials(study):
     assert len(panels["eps (nm)"].collections[0].get_offsets()) == 400
     assert len(figure_bytes(figure, "svg")) < 1_000_000
     assert clustering_figure(results, "dbscan").axes[0].images[0].get_array().shape == (2, 3)
-    assert "may be optimistic" in methods(results, with_importance=True).paragraphs[1]
+    assert (
+        "may be optimistic" in methods(results, {"scale": "", "is_tested": False}, with_importance=True).paragraphs[1]
+    )
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def design(text, cells=2):
 
 
 def outcome(profiles, labels, blocks, batches=None):
-    return permutation_test(profiles, compare(labels, blocks, batches), labels.max() + 1, 0)
+    return permutation_test(profiles, profiles[:, :2], compare(labels, blocks, batches), labels.max() + 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -142,12 +142,13 @@ def test_how_many_groups_are_needed_and_what_they_can_find():
 
 
 def p_of(samples, probes=1024):
-    profiles = whole_profiles(measure_profiles(samples, automatic_rings(samples), probes))
+    parts = measure_profiles(samples, automatic_rings(samples), probes)
     labels = np.unique([sample.label for sample in samples], return_inverse=True)[1]
-    return outcome(profiles, labels, number_blocks([sample.group for sample in samples]))["p"]
+    comparison = compare(labels, number_blocks([sample.group for sample in samples]))
+    return permutation_test(whole_profiles(parts), parts["shapes"], comparison, 2, 0)["p"]
 
 
-@pytest.mark.parametrize("difference", ["rings", "arrangement", "depth", "overlap"])
+@pytest.mark.parametrize("difference", ["rare-rings", "arrangement", "depth", "overlap"])
 def test_five_patients_a_class_are_enough(difference):
     assert p_of(list(simulate_cells(40, patients=10, difference=difference))) <= 0.05
 

@@ -1,0 +1,1 @@
+"""What differs between the classes, in measures that microscopists know. No model is involved."""
