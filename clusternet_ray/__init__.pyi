@@ -14,6 +14,7 @@ from .readers.options import ReadOptions as ReadOptions
 from .readers.reading import from_table as from_table
 from .readers.writing import write_samples as write_samples
 from .reporting.description import describe as describe
+from .reporting.evaluation import evaluate as evaluate
 from .reporting.maps import umap as umap
 from .reporting.report import report as report
 from .samples import Sample as Sample

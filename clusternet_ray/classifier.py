@@ -13,10 +13,13 @@ import numpy as np
 import torch
 
 from clusternet_ray.errors import Damaged, InputError
+from clusternet_ray.familiarity import Familiarity
 from clusternet_ray.graphs import GraphSet, build_graphs
+from clusternet_ray.model_card import CARD, model_card
 from clusternet_ray.models import Network
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import Layout, Sample, conform
+from clusternet_ray.stats.group_calls import GroupCalibration
 from clusternet_ray.storage import (
     Arrays,
     claim_folder,
@@ -25,6 +28,7 @@ from clusternet_ray.storage import (
     read_stored,
     with_prefix,
     write_arrays,
+    write_bytes,
     write_json,
 )
 from clusternet_ray.training.fit import load_network, torch_threads
@@ -43,8 +47,12 @@ class Classifier:
     seed: int
     weights: dict[str, Arrays]  # by network name, such as "fold-0"
     reading: ReadOptions = field(default_factory=ReadOptions)
-    familiar: dict[str, list[float]] = field(default_factory=dict)  # the training samples' ranges, see `predict`
+    familiar: dict[str, list[float]] = field(default_factory=dict)  # the training samples' ranges of plain measures
     provenance: dict[str, Any] = field(default_factory=dict)  # the study, the trial and their scores
+    # A model of format 1 lacks these; see `with_trust`.
+    familiarity: Familiarity | None = None
+    calibration: GroupCalibration | None = None
+    digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # of the training samples
 
     @cached_property
     def networks(self) -> dict[str, Network]:
@@ -76,6 +84,19 @@ class Classifier:
         pooled[graphs.sizes > 0] = found["graphs"]
         return found | {"graphs": pooled}
 
+    @torch.no_grad()
+    def pooled_features(self, graphs: GraphSet) -> Arrays:
+        """By network, a row for each graph. NaN for an empty one."""
+        filled = np.flatnonzero(graphs.sizes)
+        batches = list(self._exact_networks[0].pack(graphs).batches(filled))
+        found = {}
+        with torch_threads(1):
+            for name, network in zip(self.networks, self._exact_networks, strict=True) if batches else ():
+                pooled = torch.cat([network.embed(batch).graphs for batch in batches]).numpy()
+                found[name] = np.full((len(graphs), pooled.shape[1]), np.nan)
+                found[name][filled] = pooled
+        return found
+
     def save(self, folder: Path | str) -> None:
         folder = local_path(folder, "The model's folder")
         claim_folder(folder, "model", private=False)
@@ -88,11 +109,16 @@ class Classifier:
             "reading": self.reading.to_json(),
             "familiar": self.familiar,
             "provenance": self.provenance,
+            "calibration": asdict(self.calibration) if self.calibration else None,
         }
         arrays = {f"{network}/{name}": array for network, w in self.weights.items() for name, array in w.items()}
+        if self.familiarity:
+            arrays |= {f"familiarity/{name}": array for name, array in self.familiarity.arrays.items()}
+            arrays["digests"] = self.digests
         # The weights' header is the description that counts, so no interruption can pair it with other weights.
         write_arrays(folder / WEIGHTS, arrays, description)
         write_json(folder / DESCRIPTION, description)
+        write_bytes(folder / CARD, model_card(description, bool(self.familiarity)).encode(errors="backslashreplace"))
 
     @classmethod
     def of(cls, model: "Classifier | Path | str") -> "Classifier":
@@ -127,6 +153,9 @@ class Classifier:
                 ReadOptions.from_json(description["reading"]),
                 description["familiar"],
                 description["provenance"],
+                Familiarity(check) if (check := with_prefix(weights, "familiarity/")) else None,
+                GroupCalibration(**description["calibration"]) if description.get("calibration") else None,
+                weights.get("digests", np.zeros(0, np.uint64)),
             )
             classifier.networks  # noqa: B018  (fails here if the weights do not fit)
         except (KeyError, TypeError, RuntimeError) as error:

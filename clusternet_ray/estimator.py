@@ -13,15 +13,17 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import Cohort, read_one_each, sources_in_memory
 from clusternet_ray.errors import InputError, raise_problems
-from clusternet_ray.familiarity import familiar_ranges, measure, unfamiliar_notes
 from clusternet_ray.graphs.neighbourhoods import automatic_rings
+from clusternet_ray.messages import Progress
+from clusternet_ray.prediction import NO_CLUSTERS, Prediction, classify
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.samples import group_slips, samples_of
+from clusternet_ray.samples import conform, group_slips
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.training.checks import find_copies, training_problems
 from clusternet_ray.training.fit import Task, fit_folds, torch_threads
 from clusternet_ray.training.recipe import Recipe, automatic_values, refuse_unknown
 from clusternet_ray.training.splits import FEWEST_FOLDS, TEST, Fold, assign_roles, number_blocks
+from clusternet_ray.trust import TrainingSet, with_trust
 
 _OVERRULE = "Here, give fit the groups, or give read_dataset ReadOptions(independent=True)."
 
@@ -68,36 +70,53 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
         parts = min(max(self.networks, 5), len(set(blocks)))
         held_out = assign_roles(labels, blocks, reserved, parts, self.seed)[: min(parts, self.networks)] == TEST
         folds = [Fold(n, np.flatnonzero(~row), np.flatnonzero(row), labels[:0]) for n, row in enumerate(held_out)]
-        measures = measure(samples)
-        automatic = automatic_values(measures["localizations"], layout, automatic_rings(samples), 1 - 1 / parts)
-        recipe = Recipe.from_values(automatic | dict(self.settings or {}))
+        counts, rings = cohort.localizations, automatic_rings(samples)
+        recipe = Recipe.from_values(automatic_values(counts, layout, rings, 1 - 1 / parts) | dict(self.settings or {}))
         task = Task.build(recipe, samples, labels, self.seed)
+        weights, probabilities = {}, np.full((len(samples), len(self.classes_)), np.nan)
         with torch_threads(1):
-            fitted = fit_folds(task, folds, self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-            weights = dict(sorted((f"fold-{fold.number}", result.weights) for fold, result in fitted))
-        self.classifier_ = Classifier(
+            for fold, fitted in fit_folds(task, folds, self.device or ("cuda" if torch.cuda.is_available() else "cpu")):
+                weights[f"fold-{fold.number}"], probabilities[fold.validation] = fitted.weights, fitted.validation
+        classifier = Classifier(
             recipe,
             layout,
             [str(name) for name in self.classes_],
             self.seed,
-            weights,
+            dict(sorted(weights.items())),
             ReadOptions().with_shared_steps([sample.history.options for sample in samples]),
-            familiar=familiar_ranges(measures),
             provenance={"simulated": any(sample.simulated for sample in samples)},
         )
+        training = TrainingSet(
+            lambda numbers: [samples[number] for number in numbers],
+            [sample.digest for sample in samples],
+            *(counts, labels, blocks, rings, task.graphs, task.degraded),
+            {f"fold-{number}": row for number, row in enumerate(held_out)},
+            probabilities,
+        )
+        self.classifier_ = with_trust(classifier, training)
         return self
 
-    def predict_proba(self, X: Sequence[Any]) -> np.ndarray:
-        """All classes are equally likely for a sample without clusters."""
+    def _predictions(self, X: Sequence[Any]) -> list[Prediction]:
         check_is_fitted(self)
         model = self.classifier_
         samples = read_one_each(sources_in_memory(X), model.reading.for_new_data(ReadOptions())).samples
-        notes = unfamiliar_notes(model.familiar, measure(samples))
-        odd = [number for number, note in enumerate(notes) if note]
-        if odd:
-            warnings.warn(f"{len(odd)} of X are unfamiliar. X[{odd[0]}] is {notes[odd[0]]}", stacklevel=2)
-        batches = Cohort.find(samples).map(lambda rows: model.probabilities(model.graphs(samples_of(rows))))
-        return np.concatenate([probabilities for _, probabilities in batches])
+        return classify(model, Cohort.find([conform(sample, model.layout) for sample in samples]), Progress(quiet=True))
+
+    def declined(self, X: Sequence[Any]) -> list[str | None]:
+        """For each sample, why `clusternet predict` would give it no class, or None. Here, `predict` gives one."""
+        return [own.note if own.predicted is None else None for own in self._predictions(X)]
+
+    def predict_proba(self, X: Sequence[Any]) -> np.ndarray:
+        """All classes are equally likely for a sample without clusters."""
+        predictions = self._predictions(X)
+        if failed := [own.note for own in predictions if not own.probabilities and own.note != NO_CLUSTERS]:
+            raise InputError(failed[0])
+        if odd := [number for number, own in enumerate(predictions) if own.is_declined]:
+            warnings.warn(
+                f"{len(odd)} of X are unfamiliar. X[{odd[0]}] would be {predictions[odd[0]].note}", stacklevel=2
+            )
+        guess = [1 / len(self.classes_)] * len(self.classes_)
+        return np.array([list(own.probabilities.values()) or guess for own in predictions])
 
     def predict(self, X: Sequence[Any]) -> np.ndarray:
         best = predicted_classes(self.predict_proba(X))

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import TextIO
 
@@ -18,6 +19,11 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def in_words(value: float) -> str:
+    """Two digits, or all those before the point, and no exponent."""
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{Decimal(f'{value + 0.0:.2g}'):f}"
 
 
 def suggest(name: object, valid: Sequence[str]) -> str:

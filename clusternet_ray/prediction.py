@@ -1,6 +1,7 @@
-"""`predict`: one row for every sample, classified or not."""
+"""`predict`: one row for every sample, classified or not, and one for every group."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,16 +13,21 @@ from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import unfamiliar_notes
 from clusternet_ray.graphs import GraphSet
-from clusternet_ray.graphs.build import graphs_of_rows
-from clusternet_ray.messages import Progress
+from clusternet_ray.graphs.signatures import prepare_rows
+from clusternet_ray.messages import Progress, counted, listed, suggest
+from clusternet_ray.model_card import caution
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import Row
-from clusternet_ray.settings import declared
+from clusternet_ray.settings import Setting, declared
+from clusternet_ray.stats.group_calls import with_frequencies
 from clusternet_ray.stats.scores import predicted_classes
 from clusternet_ray.storage import local_path, write_table
 from clusternet_ray.workers import BATCH_BYTES
 
 NO_CLUSTERS = "no cluster of three or more localizations was found"
+UNDECIDED = "undecided"
+FEWEST_IN_GROUP, LEAST_AGREEMENT, LEAST_PROBABILITY = 3, 0.6, 0.75
+FREQUENCY = Setting(1.0, "", 1e-9, 1e12)
 
 
 def new_cohort(classifier: Classifier, data: Data, reading: ReadOptions | None) -> Cohort:
@@ -37,8 +43,8 @@ def graph_batches(
     """Each batch's rows, and the graphs of those that are not missing, if there are any."""
     for note in cohort.notes_on_files:
         progress.say(note)
-    settings = classifier.recipe.graphs
-    build = partial(graphs_of_rows, classifier.layout, settings, classifier.seed)
+    settings, rings = classifier.recipe.graphs, classifier.familiarity.rings if classifier.familiarity else None
+    build = partial(prepare_rows, classifier.layout, settings, classifier.seed, rings)
     batch_bytes = BATCH_BYTES / settings.views
     for rows, graphs in cohort.map(build, progress=progress, stage="Classifying", batch_bytes=batch_bytes):
         for row in rows:
@@ -50,9 +56,31 @@ def graph_batches(
 @dataclass(frozen=True)
 class Prediction:
     sample: str
-    predicted: str | None  # None if the sample could not be classified
+    predicted: str | None  # None if the sample was declined or could not be classified
     probabilities: dict[str, float]
     note: str = ""
+
+    @property
+    def is_declined(self) -> bool:
+        return self.predicted is None and bool(self.probabilities)
+
+
+@dataclass(frozen=True)
+class GroupCall:
+    group: str
+    predicted: str | None  # None if it is undecided; the note says why
+    probabilities: dict[str, float]
+    samples: int
+    answered: int  # of those samples
+    agreeing: int  # with the most probable class
+    note: str = ""
+
+
+class Predictions(list[Prediction]):
+    """One for each sample. `groups` has the call for each group, and `warnings` what concerns all samples."""
+
+    groups: Sequence[GroupCall] = ()
+    warnings: Sequence[str] = ()
 
 
 def predict(
@@ -62,15 +90,20 @@ def predict(
     *,
     reading: ReadOptions | None = None,
     views: int | None = None,
+    frequencies: Mapping[str, float] | None = None,
     progress: Progress | None = None,
-) -> list[Prediction]:
+) -> Predictions:
     """Classify a file, folder, manifest or list of samples, and write the table to `out` if given.
+
+    If the samples have groups, their table goes beside it; see `groups_path`.
 
     Args:
         reading: Options for these files. The model's quality steps apply as well.
         views: Clusterings to average per sample, if not as many as in training. Fewer are faster and less accurate.
+        frequencies: How common each class is where the samples come from. One share may be left out.
     """
-    classifier = Classifier.of(model)
+    classifier, progress = Classifier.of(model), progress or Progress()
+    shares = None if frequencies is None else _class_shares(frequencies, classifier.classes)
     if out is not None:
         out = local_path(out, "--out")
         _refuse_foreign_file(out)
@@ -78,10 +111,39 @@ def predict(
         graphs = classifier.recipe.graphs
         declared(graphs)["views"].check("--views", views)
         classifier = replace(classifier, recipe=replace(classifier.recipe, graphs=replace(graphs, views=views)))
-    predictions = classify(classifier, new_cohort(classifier, data, reading), progress or Progress())
+    cohort = new_cohort(classifier, data, reading)
+    found = classify(classifier, cohort, progress)
+    predictions = Predictions(found if shares is None else (_weighed(own, shares) for own in found))
+    predictions.groups = call_groups(classifier, found, _groups(classifier, cohort), shares)
+    predictions.warnings = warnings_on_all(classifier, cohort)
+    for warning in predictions.warnings:
+        progress.say(warning)
     if out is not None:
         _write(out, classifier.classes, predictions)
     return predictions
+
+
+def _class_shares(frequencies: Mapping[str, float], classes: Sequence[str]) -> np.ndarray:
+    for name, value in frequencies.items():
+        if name not in classes:
+            raise InputError(f"--frequency names {name!r}, which is no class of this model. {suggest(name, classes)}")
+        FREQUENCY.check(f"--frequency of {name!r}", value)
+    missing, rest = [name for name in classes if name not in frequencies], 1 - sum(frequencies.values())
+    if len(missing) > 1 or (missing and rest <= 0):
+        raise InputError(
+            f"--frequency is missing for {listed(missing)}. Give every class, or shares below 1 for all but one."
+        )
+    return np.array([frequencies.get(name, rest) for name in classes])
+
+
+def _weighed(prediction: Prediction, shares: np.ndarray) -> Prediction:
+    if not prediction.probabilities:
+        return prediction
+    weighed = with_frequencies(np.array(list(prediction.probabilities.values())), shares)
+    by_class = dict(zip(prediction.probabilities, weighed.tolist(), strict=True))
+    return replace(
+        prediction, predicted=prediction.predicted and max(by_class, key=by_class.__getitem__), probabilities=by_class
+    )
 
 
 def classify(classifier: Classifier, cohort: Cohort, progress: Progress) -> list[Prediction]:
@@ -95,40 +157,147 @@ def classify(classifier: Classifier, cohort: Cohort, progress: Progress) -> list
 
 
 def _answers(classifier: Classifier, rows: list[Row], graphs: GraphSet) -> list[Prediction]:
-    probabilities = classifier.probabilities(graphs)
-    labels = predicted_classes(probabilities).tolist()
-    measures = {
-        "localizations": np.array([row.localizations for row in rows]),
-        "radius": np.array([row.radius for row in rows]),
-    }
-    notes = unfamiliar_notes(classifier.familiar, measures)
+    probabilities, check = classifier.probabilities(graphs), classifier.familiarity
+    if check:
+        signatures, features = (
+            np.array([row.signature for row in rows]),
+            classifier.pooled_features(graphs.select(views=1)),
+        )
+        notes = [
+            reason and f"declined: {reason}" for reason in check.reasons(signatures, features, classifier.layout.unit)
+        ]
+    else:
+        measures = {name: np.array([getattr(row, name) for row in rows]) for name in ("localizations", "radius")}
+        notes = unfamiliar_notes(classifier.familiar, measures)
     answers = []
-    for row, label, own, note in zip(rows, labels, probabilities.tolist(), notes, strict=True):
+    for row, label, own, note in zip(
+        rows, predicted_classes(probabilities), probabilities.tolist(), notes, strict=True
+    ):
         if label < 0:
             answers.append(Prediction(row.name, None, {}, NO_CLUSTERS))
         else:
-            by_class = dict(zip(classifier.classes, own, strict=True))
-            answers.append(Prediction(row.name, classifier.classes[label], by_class, note))
+            predicted = None if check and note else classifier.classes[label]
+            answers.append(Prediction(row.name, predicted, dict(zip(classifier.classes, own, strict=True)), note))
     return answers
 
 
-def _write(out: Path, classes: list[str], predictions: list[Prediction]) -> None:
-    lines = []
-    for prediction in predictions:
-        cells = [round(prediction.probabilities[name], 8) if prediction.probabilities else None for name in classes]
-        lines.append([prediction.sample, prediction.predicted, *cells, prediction.note])
+def warnings_on_all(classifier: Classifier, cohort: Cohort) -> list[str]:
+    """About the model, and about the classified cohort as a whole."""
+    warnings = [caution(classifier.provenance)]
+    if classifier.familiarity:
+        signatures = np.array([row.signature for row in cohort.usable])
+        if shift := classifier.familiarity.shift(signatures, cohort.groups, classifier.layout.unit):
+            warnings.append(
+                f"These samples have shifted as a whole: the typical one {shift}. If the staining or imaging has "
+                "changed, test the model on labelled samples with `clusternet evaluate`."
+            )
+    return list(filter(None, warnings))
+
+
+def _groups(classifier: Classifier, cohort: Cohort) -> list[str | None]:
+    """By row. New data is often sorted into a folder for each patient, which reading takes for a class."""
+    sources = [cohort.sources[row.source] for row in cohort.rows]
+    in_folders = all(source.is_file and source.label == source.path.parent.name for source in sources)
+    if (
+        in_folders
+        and not cohort.options.independent
+        and not {row.label for row in cohort.rows} & set(classifier.classes)
+    ):
+        return [row.label for row in cohort.rows]
+    return [row.group for row in cohort.rows]
+
+
+def call_groups(
+    classifier: Classifier,
+    predictions: Sequence[Prediction],
+    groups: Sequence[str | None],
+    shares: np.ndarray | None = None,
+) -> list[GroupCall]:
+    """`predictions` take all classes to be equally common. A model of format 1 has no calibration, and calls none."""
+    members, calibration = defaultdict(list), classifier.calibration
+    for prediction, group in zip(predictions, groups, strict=True):
+        if group is not None:
+            members[group].append(prediction)
+    if calibration is None:
+        return []
+    calls = []
+    for group, own in members.items():
+        answered = np.array([list(p.probabilities.values()) for p in own if p.predicted is not None])
+        if not len(answered):
+            calls.append(GroupCall(group, None, {}, len(own), 0, 0, "none of its samples was classified"))
+            continue
+        probabilities = calibration.probabilities(answered)
+        probabilities = probabilities if shares is None else with_frequencies(probabilities, shares)
+        best = int(probabilities.argmax())
+        agreeing, note = int(np.sum(answered.argmax(axis=1) == best)), ""
+        if 2 * len(answered) <= len(own):
+            note = "half or more of its samples were declined or could not be classified"
+        elif len(answered) < min(FEWEST_IN_GROUP, calibration.usual_size or FEWEST_IN_GROUP):
+            note = f"{counted(len(answered), 'sample')} cannot speak for a group"
+        elif agreeing < LEAST_AGREEMENT * len(answered):
+            note = "its samples disagree"
+        elif probabilities[best] < LEAST_PROBABILITY:
+            note = "no class is probable enough"
+        by_class = dict(zip(classifier.classes, probabilities.tolist(), strict=True))
+        predicted = None if note else classifier.classes[best]
+        calls.append(GroupCall(group, predicted, by_class, len(own), len(answered), agreeing, note))
+    return calls
+
+
+def groups_path(out: Path) -> Path:
+    return out.with_name(f"{out.stem}_groups.csv")
+
+
+def probability_cells(probabilities: Mapping[str, float], classes: Sequence[str]) -> list[float | None]:
+    return [round(probabilities[name], 8) if probabilities else None for name in classes]
+
+
+def group_table(classes: Sequence[str], calls: Sequence[GroupCall]) -> tuple[list[str], list[list[object]]]:
+    header = [
+        "group",
+        "predicted",
+        "probability",
+        "samples",
+        "answered",
+        "agreeing",
+        *(f"p_{n}" for n in classes),
+        "note",
+    ]
+    lines: list[list[object]] = []
+    for call in calls:
+        cells = probability_cells(call.probabilities, classes)
+        counts = [call.samples, call.answered, call.agreeing]
+        probability = max(filter(None, cells), default=None)
+        lines.append([call.group, call.predicted or UNDECIDED, probability, *counts, *cells, call.note])
+    return header, lines
+
+
+def _write(out: Path, classes: list[str], predictions: Predictions) -> None:
+    lines = (
+        [own.sample, own.predicted, *probability_cells(own.probabilities, classes), own.note] for own in predictions
+    )
     write_table(out, ["sample", "predicted", *(f"p_{name}" for name in classes), "note"], lines)
+    if predictions.groups:
+        _refuse_foreign_file(groups_path(out), "group")
+        write_table(groups_path(out), *group_table(classes, predictions.groups))
+    elif _is_ours(groups_path(out), "group"):  # from other samples
+        groups_path(out).unlink()
 
 
-def _refuse_foreign_file(out: Path) -> None:
+def _is_ours(path: Path, first_column: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        header = file.readline(100_000).rstrip()
+    return header.startswith(f"{first_column},predicted,") and header.endswith(",note")
+
+
+def _refuse_foreign_file(out: Path, first_column: str = "sample") -> None:
     if out.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
         raise InputError(
             f"The predictions are a CSV file, which spreadsheets open. Use --out {out.with_suffix('.csv')}"
         )
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out a file name such as predictions.csv.")
-    if out.exists():
-        with out.open(encoding="utf-8-sig", errors="replace") as file:
-            header = file.readline(100_000).rstrip()
-        if not (header.startswith("sample,predicted,") and header.endswith(",note")):
-            raise InputError(f"{out} already exists and is not a table of predictions. Choose a new --out.")
+    if out.exists() and not _is_ours(out, first_column):
+        raise InputError(f"{out} already exists and is not a table of predictions. Choose a new --out.")

@@ -167,6 +167,7 @@ class Row:
     radius: float = 0.0
     digest: str = ""
     landmarks: ArrayLike = ()
+    signature: ArrayLike = ()
     checksum: str = ""  # changes with any change to the localizations
     shard: str = ""  # the file that holds it in a study
 

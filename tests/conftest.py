@@ -16,6 +16,7 @@ SLOW_PATHS = (
     "tests/description/test_describe.py",
     "tests/explanations/test_against_dig.py",
     "tests/explanations/test_explain.py::test_workers_",
+    "tests/test_new_data.py",
     "tests/test_prediction.py::test_worker_processes_",
     "tests/training/test_cuda.py",
     "tests/training/test_training.py::test_quick_on_real_",

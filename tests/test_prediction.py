@@ -66,7 +66,8 @@ def test_every_file_gets_a_row_and_trouble_gets_a_note(model, tmp_path):
     assert "4 of 7 samples could not be classified" in run("predict", model, data, "--out", tmp_path / "p.csv", code=3)
     found = {row["sample"]: row for row in rows(tmp_path / "p.csv")}
     assert float(found["microns"]["p_one"]) == pytest.approx(float(found["'=fine"]["p_one"]), abs=1e-5)
-    assert (found["microns"]["note"], found["huge"]["note"][:11]) == ("", "far outside")
+    assert (found["microns"]["note"], found["huge"]["predicted"]) == ("", "")
+    assert found["huge"]["p_one"] and "times as wide as any training sample, so check its unit" in found["huge"]["note"]
     for name, words in {
         "no unit": "--unit",
         "two points": "no cluster",
@@ -234,7 +235,9 @@ def test_a_file_in_the_wrong_unit_is_named_and_does_not_become_familiar():
     samples[3] = wrong = replace(samples[3], points=samples[3].points / 1000)
     assert f"{wrong.name!r}: over 100 times" in cn.inspect(samples)["notes"][0]
     estimator = cn.ClusterNetClassifier({"epochs": 1, "views": 1}, networks=1).fit(samples, [s.label for s in samples])
-    with pytest.warns(UserWarning, match=r"1 of X are unfamiliar. X\[3\] is far outside"):
+    with pytest.warns(
+        UserWarning, match=r"1 of X are unfamiliar. X\[3\] would be declined: it is about .* times smaller"
+    ):
         estimator.predict(samples)
 
 

@@ -1,6 +1,7 @@
 """What a release has stored must open in every later one. Never regenerate these fixtures; add new ones."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,16 @@ def test_a_stored_studys_networks_predict_as_they_did(study, trial, tmp_path):
     model = cn.export(study.folder, tmp_path / "model", trial=trial, fold=0)
     found = model.probabilities(model.graphs(study.cohort.load(study.splits.fold(0).test)))
     np.testing.assert_allclose(found, study.trials()[trial - 1].outputs(0)["test"], atol=1e-5)
+
+
+def test_a_stored_model_keeps_its_check_and_a_stored_study_exports_the_new_one(study, tmp_path):
+    [known] = study.cohort.load([0])
+    huge = replace(known, points=10 * known.points)
+    [old] = cn.predict(STORED / "model", huge)
+    assert old.predicted and old.note.startswith("far outside")
+    model = cn.export(study.folder, tmp_path / "model")
+    assert cn.predict(tmp_path / "model", huge)[0].is_declined
+    assert cn.evaluate(model, study.cohort.samples, tmp_path / "scores")["trained_on"] == 16
 
 
 def test_a_stored_study_resumes_without_training_and_keeps_its_runs(study):

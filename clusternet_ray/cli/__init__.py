@@ -25,6 +25,7 @@ for command in (
     studies.report,
     studies.export,
     models.predict,
+    models.evaluate,
     models.explain,
     models.umap,
 ):

@@ -1,4 +1,4 @@
-"""Commands that apply an exported model: predict, explain and umap.
+"""Commands that apply an exported model: predict, evaluate, explain and umap.
 
 Each imports its own work, since torch takes seconds and `--help` should answer at once.
 """
@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from clusternet_ray.cli.options import Data, ModelFolder, with_reading_options
-from clusternet_ray.errors import Unfinished
+from clusternet_ray.errors import InputError, Unfinished
+from clusternet_ray.messages import counted
 from clusternet_ray.readers.options import ReadOptions
 
 
@@ -20,15 +21,19 @@ def predict(
     data: Data,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     views: Annotated[int | None, typer.Option(help="Clusterings to average; fewer are faster but less sure.")] = None,
+    frequency: Annotated[
+        list[str] | None,
+        typer.Option(help="How common a class really is, like tumour=0.1. Repeat it for more classes."),
+    ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
     """Classify files, labelled or not."""
     from clusternet_ray.classifier import Classifier
-    from clusternet_ray.prediction import predict
+    from clusternet_ray.prediction import groups_path, predict
 
     classifier = Classifier.load(model)
-    predictions = predict(classifier, data, out, reading=reading, views=views)
+    predictions = predict(classifier, data, out, reading=reading, views=views, frequencies=_frequencies(frequency))
     counts = Counter(p.predicted for p in predictions if p.predicted is not None)
     found = ", ".join(f"{count:,} as '{name}'" for name, count in sorted(counts.items())) or "none"
     print(f"Wrote {out}. Classified: {found}.")
@@ -37,7 +42,46 @@ def predict(
     doubtful = sum(1 for p in predictions if p.predicted is not None and p.note)
     if doubtful:
         print(f"Far outside what the model was trained on: {doubtful:,}. See the column `note`.")
-    _require_all([(p.sample, p.note) for p in predictions if p.predicted is None], len(predictions), "classified")
+    _mention_declined([(p.sample, p.note) for p in predictions if p.is_declined])
+    if calls := predictions.groups:
+        undecided = sum(call.predicted is None for call in calls)
+        print(f"Wrote {groups_path(out)}, with {counted(len(calls), 'group')}. Undecided: {undecided:,}.")
+    _require_all([(p.sample, p.note) for p in predictions if not p.probabilities], len(predictions), "classified")
+
+
+def _frequencies(texts: list[str] | None) -> dict[str, float] | None:
+    if not texts:
+        return None
+    try:
+        return {name: float(share) for name, share in (text.rsplit("=", 1) for text in texts)}
+    except ValueError:
+        raise InputError("--frequency takes a class and a number, like --frequency tumour=0.1.") from None
+
+
+def _mention_declined(declined: list[tuple[str, str]]) -> None:
+    if declined:
+        name, note = declined[0]
+        print(f"Unlike the training data, and so without a class: {len(declined):,}. The first, {name}, was {note}.")
+
+
+@with_reading_options
+def evaluate(
+    model: ModelFolder,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The folder for the report and tables.")],
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Score a model on labelled samples that it has not seen."""
+    from clusternet_ray.reporting.evaluation import evaluate
+
+    found = evaluate(model, data, out, reading=reading)
+    print(*found["statements"], sep="\n  ")
+    print(f"\nOpen {out / 'report.html'} in a browser.")
+    if found["unclassified"]:
+        raise Unfinished(
+            f"{counted(found['unclassified'], 'sample')} could not be classified. predictions.csv says why."
+        )
 
 
 @with_reading_options
@@ -60,7 +104,10 @@ def explain(
     cautions = sum(1 for e in found if e.subgraph is not None and e.note)
     if cautions:
         print(f"Explanations with a caution: {cautions:,}. See the column `note`.")
-    _require_all([(e.sample, e.note) for e in found if e.subgraph is None], len(found), "explained")
+    _mention_declined([(e.sample, e.note) for e in found if e.is_declined])
+    _require_all(
+        [(e.sample, e.note) for e in found if e.subgraph is None and not e.is_declined], len(found), "explained"
+    )
 
 
 @with_reading_options

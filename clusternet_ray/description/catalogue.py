@@ -20,6 +20,7 @@ class Measure:
     lower: str = "lower"
     is_relative: bool = True  # differences are ratios, unless a group has none of it
     follows_blinks: bool = False  # so directly that no adjustment can free it of them
+    least: float = 0.0  # a relative difference below this can be a side effect of how it is measured
     scale_from: str = ""  # the measure that says how large the structures are
 
 
@@ -35,16 +36,20 @@ def _share(title: str, scale_from: str = "") -> Measure:
 MEASURES = {
     "localizations": Measure("The number of localizations", "imaging"),
     "density": Measure("The density of localizations", "imaging", "density"),
-    "localizations_per_spot": Measure("The number of localizations in an isolated spot", "imaging"),
+    "localizations_per_spot": Measure("The number of localizations per spot", "imaging", least=0.15),
+    "spot_sharpness": Measure("The sharpness of spots", "imaging", least=0.12),
     "blinks_per_molecule": Measure("The number of blinks per molecule", "imaging"),
     "precision": _length("The localization uncertainty", "imaging"),
     "photons": Measure("The number of photons per localization", "imaging"),
     "frames": Measure("The number of frames", "imaging"),
-    "area": Measure("The samples' area", "specific", "size", "larger", "smaller"),
-    "volume": Measure("The samples' volume", "specific", "size", "larger", "smaller"),
+    "area": Measure("The samples' area", "specific", "size", "larger", "smaller", least=0.15),
+    "volume": Measure("The samples' volume", "specific", "size", "larger", "smaller", least=0.15),
     "thickness": _length("The samples' spread in z", "specific"),
     "channel_share": _share("The share of {} among all localizations"),
     "channel_density": Measure("The density of {} localizations", "general", "density"),
+    "unclustered_density": Measure(
+        "The density of localizations outside nanoclusters", "general", "density", follows_blinks=True
+    ),
     "clustered_share": _share("The share of {} localizations in nanoclusters"),
     "nanocluster_density": Measure("The density of {} nanoclusters", "specific", "density"),
     "nanocluster_radius": _length("The radius of {} nanoclusters", "specific"),
@@ -89,7 +94,6 @@ TOPICS = (
     {"nanocluster_elongation", "nanocluster_hollowness", "ring_share"},
     {"overlap", "cross_correlation", "nanocluster_offset"},
     {"localizations", "density"},
-    {"localizations_per_spot", "blinks_per_molecule"},
 )
 
 

@@ -55,8 +55,15 @@ class Description:
         values = {column: np.array([own.values[column] for own in self.measured]) for column in self.measured[0].values}
         for name in (name for name in MEASURES if any(name in row.imaging for row in self.rows)):
             values[Column(name)] = np.array([row.imaging.get(name, np.nan) for row in self.rows])
-        if np.mean(values[Column("localizations_per_spot")] >= LEAST_SPOT) < 0.25:
+        has_spots, has_blinks = (
+            np.mean(values.get(Column(name), np.zeros(1)) >= LEAST_SPOT) >= 0.25
+            for name in ("localizations_per_spot", "blinks_per_molecule")
+        )
+        # Spots only stand in for what the files do not say.
+        if not has_spots or has_blinks:
             del values[Column("localizations_per_spot")]
+        if not has_spots or Column("precision") in values:
+            del values[Column("spot_sharpness")]
         order = list(MEASURES)
         columns = sorted(values, key=lambda column: order.index(column.measure))
         return {column: values[column].astype(float) for column in columns if np.isfinite(values[column]).any()}

@@ -21,7 +21,15 @@ CLEAR_GAP = 0.01  # an unadjusted p-value
 FEWEST_UNITS = 2  # of a class, that have the measure
 CHUNK = 2_000_000  # statistics held at once
 REST = "the other classes"
-_CONTROL = re.compile(r"\b(control|ctrl|wt|wild|healthy|normal|untreated|vehicle|baseline|before|pre|neg|non?)", re.I)
+NEARLY_NONE, FAR_MORE = 0.15, 3  # a share of localizations in nanoclusters that chance can give; a multiple of it
+# Names of the class that others are compared with, the surest first.
+_CONTROLS = [
+    re.compile(rf"(?<![a-z])({words})(?![a-z])", re.IGNORECASE)
+    for words in (
+        "controls?|ctrl|wt|wild.?type|healthy|untreated|vehicle|baseline",
+        "normal|before|pre|neg|negative|non?",
+    )
+]
 
 
 class Contrast(NamedTuple):
@@ -60,6 +68,12 @@ class _Fit(NamedTuple):
     residuals: np.ndarray
 
 
+class _Found(NamedTuple):
+    difference: Difference
+    values: np.ndarray  # by unit
+    p: float  # unadjusted
+
+
 def compare_classes(
     table: np.ndarray, columns: Sequence[Column], comparison: Comparison, classes: Sequence[str], spot: float
 ) -> list[Difference]:
@@ -76,9 +90,9 @@ def compare_classes(
     for values in (means, evened):
         np.log(values, out=values, where=is_relative)
     varies = np.abs(comparison.centred(evened)).max(axis=0) > 1e-9 * np.abs(np.nan_to_num(evened)).max(axis=0)
-    varies &= [column.measure not in UNTESTED for column in columns]
+    varies &= [not (column.measure in UNTESTED or _is_one_spot(column, spot)) for column in columns]
     tested = np.flatnonzero(varies & (np.isfinite(evened).mean(axis=0) >= 0.5))
-    names = [" and ".join(classes[label] for label in family) for family in comparison.families]
+    names = [" + ".join(classes[label] for label in family) for family in comparison.families]
     weights = np.array([_weight(columns[place]) for place in tested.tolist()])
     contrasts, strengths, adjusted = _test(comparison, evened[:, tested], weights, names)
 
@@ -98,12 +112,15 @@ def compare_classes(
                 continue
             clearest = max(CLEAR_GAP, min(fit.p for fit in fits.values()))
             gaps = {at: np.ptp(np.exp(fit.means) if is_relative[at] else fit.means) for at, fit in fits.items()}
-            place = max((at for at, fit in fits.items() if fit.p <= clearest), key=gaps.__getitem__)
+            clear = [at for at, fit in fits.items() if fit.p <= clearest]
+            place = max(clear, key=lambda at: ((columns[at].scale or 0) > spot, gaps[at]))  # blinks are no structure
             fit = fits[place]
             sizes = fit.effect + np.array([0, -fit.reach, fit.reach])
             effect, low, high = (np.expm1(sizes.clip(max=700)) if is_relative[place] else sizes).tolist()
             first, second = np.exp(fit.means).tolist() if is_relative[place] else fit.means
             least = float(p[numbers].min())
+            if is_relative[place] and abs(fit.effect) < np.log1p(MEASURES[columns[place].measure].least):
+                least, fit = 1.0, fit._replace(p=1.0)
             difference = Difference(
                 columns[place],
                 contrast,
@@ -114,20 +131,28 @@ def compare_classes(
                 float(strength[numbers].max()),
                 fit.residuals,
             )
-            own.append((difference, means[:, place], fit.p))
-        found += _at_equal_imaging(comparison, own, spot)
+            own.append(_Found(difference, means[:, place], fit.p))
+        found += _at_equal_imaging(comparison, _without_chance_clusters(own), spot)
     return found
+
+
+def _is_one_spot(column: Column, spot: float) -> bool:
+    return column.measure == "unclustered_correlation" and (column.scale or 0) <= spot
 
 
 def _weight(column: Column) -> float:
     return WEIGHTS[MEASURES[column.measure].kind] / (RINGS if column.scale else 1)
 
 
+def control_rank(name: str) -> int:
+    return next((rank for rank, pattern in enumerate(_CONTROLS) if pattern.search(name)), len(_CONTROLS))
+
+
 def _contrasts(labels: Sequence[int], names: Sequence[str]) -> Iterator[Contrast]:
     if len(labels) > MOST_PAIRED_CLASSES:
         yield from (Contrast((label,), tuple(other for other in labels if other != label)) for label in labels)
         return
-    controls_first = sorted(labels, key=lambda label: not _CONTROL.search(names[label].replace("_", " ")))
+    controls_first = sorted(labels, key=lambda label: control_rank(names[label]))
     yield from (Contrast((label,), (reference,)) for reference, label in itertools.combinations(controls_first, 2))
 
 
@@ -209,20 +234,34 @@ def _fit(
     return _Fit((first, second), effect, float(stdtrit(freedom, 0.975) * error), p, everywhere)
 
 
-def _at_equal_imaging(
-    comparison: Comparison, found: Sequence[tuple[Difference, np.ndarray, float]], spot: float
-) -> Iterator[Difference]:
-    """Given each difference of one contrast, with its units' values and its unadjusted p-value.
+def _without_chance_clusters(found: Sequence[_Found]) -> list[_Found]:
+    """Where a class has next to no nanoclusters, the few that it has are chance groups with nothing to compare."""
+    shares = {own.column.channels: sorted(own.means) for own, _, _ in found if own.column.measure == "clustered_share"}
+    bare = {channels for channels, (low, high) in shares.items() if low < NEARLY_NONE and high > FAR_MORE * low}
+    return [
+        own
+        for own in found
+        if not own.difference.column.measure.startswith(("nanocluster_", "ring_"))
+        or own.difference.column.measure == "nanocluster_density"
+        or bare.isdisjoint([own.difference.column.channels, *zip(own.difference.column.channels)])
+    ]
 
-    Even a hint of different imaging is allowed for. The number of localizations is not, since a larger cell has more.
+
+def _at_equal_imaging(comparison: Comparison, found: Sequence[_Found], spot: float) -> Iterator[Difference]:
+    """For one contrast. Even a hint of different imaging is allowed for.
+
+    The number of localizations is not, since a larger cell has more. Neither is their density unless it also differs
+    outside nanoclusters, since more nanoclusters alone raise it.
     """
-    suspects = [
-        (difference.column.measure, values)
-        for difference, values, p in sorted(found, key=lambda own: own[2])
-        if MEASURES[difference.column.measure].kind == "imaging"
-        and difference.column.measure != "localizations"
-        and p <= SIGNIFICANCE
-    ][: max(1, comparison.freedom // 3)]
+    hints = {
+        own.difference.column.measure: own for own in sorted(found, key=lambda own: own.p) if own.p <= SIGNIFICANCE
+    }
+    hints.pop("localizations", None)
+    signs = [np.sign(hints[name].difference.effect) for name in ("density", "unclustered_density") if name in hints]
+    if abs(sum(signs)) < 2:
+        hints.pop("density", None)
+    suspects = [(name, own.values) for name, own in hints.items() if MEASURES[name].kind == "imaging"]
+    suspects = suspects[: max(1, comparison.freedom // 3)]
     candidates = sum(own.is_significant and MEASURES[own.column.measure].kind != "imaging" for own, _, _ in found)
     for difference, values, _ in found:
         measure, scale = MEASURES[difference.column.measure], difference.column.scale

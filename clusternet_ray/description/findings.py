@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from clusternet_ray.description.catalogue import MEASURES, TOPICS, Column, unit_name
-from clusternet_ray.description.differences import REST, Difference
+from clusternet_ray.description.differences import REST, Difference, control_rank
+from clusternet_ray.messages import in_words
 from clusternet_ray.samples import Layout
 from clusternet_ray.stats.relabelling import SIGNIFICANCE
 
@@ -37,7 +38,15 @@ def group_findings(differences: Sequence[Difference]) -> list[Finding]:
             findings[int(np.argmax(likeness))].others.append(difference)
         else:
             findings.append(Finding(difference, []))
-    return sorted(findings, key=lambda finding: not finding.is_imaging)
+    return sorted(map(_against_control, findings), key=lambda finding: not finding.is_imaging)
+
+
+def _against_control(finding: Finding) -> Finding:
+    """Of several classes that differ in the leading measure, readers look for the control first."""
+    members = [finding.lead, *finding.others]
+    same = (own for own in members if own.column[:2] == finding.lead.column[:2])
+    lead = min(same, key=lambda own: control_rank(own.classes[1]))
+    return Finding(lead, [own for own in members if own is not lead])
 
 
 def _likeness(difference: Difference, finding: Finding) -> float:
@@ -61,13 +70,6 @@ def _likeness(difference: Difference, finding: Finding) -> float:
 def explained_by_imaging(differences: Sequence[Difference]) -> list[Difference]:
     lost = (own for own in differences if own.p_unmatched <= SIGNIFICANCE and not own.is_significant)
     return sorted(lost, key=lambda own: -own.strength)
-
-
-def in_words(value: float) -> str:
-    """Two digits, or all those before the point."""
-    return (
-        f"{value:,.0f}" if abs(value) >= 10 else np.format_float_positional(value + 0.0, 2, fractional=False, trim="-")
-    )
 
 
 def amounts(values: Sequence[float], column: Column, layout: Layout, joint: str = " against ") -> str:

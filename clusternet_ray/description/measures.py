@@ -12,12 +12,13 @@ from clusternet_ray.description.nanoclusters import (
     Scales,
     find_nanoclusters,
 )
-from clusternet_ray.description.window import ripley_h
+from clusternet_ray.description.window import Window, ripley_h
 from clusternet_ray.graphs.neighbourhoods import RINGS, Rings, choose_probes, measure_neighbourhoods
 from clusternet_ray.graphs.shapes import RING_HOLLOWNESS, known_median, measure_shapes, typical_shapes
 from clusternet_ray.samples import Sample
 
 SPOT_NM = 25.0  # holds most of one molecule's localizations
+ONE_MOLECULE = 0.8  # of that radius, as a radius of gyration
 FEWEST_FOR_GRADIENT, FEWEST_FOR_SPOTS = 5, 50
 
 
@@ -59,7 +60,7 @@ def measure_sample(sample: Sample, scales: Scales, probes: int) -> Measured:
     clouds = [pattern.channel(number) for number in range(len(names))]
     trees = [KDTree(cloud, balanced_tree=False, compact_nodes=False) for cloud in clouds]
     correlations = _correlations(pattern.points, pattern.channels, len(names), rings, shares, probes)
-    nanoclusters, spots = [], []
+    nanoclusters, spots, unclustered = [], [], 0
     for number, (name, cloud) in enumerate(zip(names, clouds, strict=True)):
         rows, sizes = find_nanoclusters(cloud, window, scales, number)
         own = measure_shapes(cloud[rows], sizes)
@@ -75,13 +76,15 @@ def measure_sample(sample: Sample, scales: Scales, probes: int) -> Measured:
         add_curve("ripley_h", name, ripley_h(correlations[number, :, number], rings, dimensions))
         add_curve("unclustered_correlation", name, _own_correlation(free, rings, shares, probes))
         add_curve("nanocluster_correlation", name, _own_correlation(own["centre"], rings, shares, probes))
-        # A nanocluster that is no wider than a spot could be one molecule too.
         radius = spot_radius(scales, sample.unit)
-        loose = np.delete(cloud, rows[(own["radius"] > radius).repeat(sizes)], axis=0)
+        # Nanoclusters that are usually no wider than a spot can be single molecules too.
+        loose = cloud if found["nanocluster_radius"] < ONE_MOLECULE * radius else free
         if window and len(loose) >= FEWEST_FOR_SPOTS:
-            near = trees[number].query_ball_point(loose[:probes], radius, return_length=True)
-            spots.append(max(1, near.mean() - len(loose) * window.share_within(radius)))
-    values[Column("localizations_per_spot")] = float(np.mean(spots)) if spots else np.nan
+            spots.append(_spots(loose, window, radius, probes))
+        unclustered += len(loose)
+    values[Column("unclustered_density")] = unclustered / size
+    per_spot, sharpness = np.mean(spots or [(np.nan, np.nan)], axis=0)
+    values |= {Column("localizations_per_spot"): per_spot, Column("spot_sharpness"): sharpness}
 
     for first, second in itertools.permutations(range(len(names)), 2):
         pair, nearest = names[first] + names[second], trees[second].query(clouds[first][:probes])[0]
@@ -95,6 +98,21 @@ def measure_sample(sample: Sample, scales: Scales, probes: int) -> Measured:
     origin = sample.points[pattern.rows[0]] - pattern.points[0]
     placed = [own | {"centre": own["centre"] + origin} for own in nanoclusters]
     return Measured(values, placed, sample.file_scale[:dimensions])
+
+
+def _spots(free: np.ndarray, window: Window, radius: float, probes: int) -> tuple[float, float]:
+    """How many localizations lie around one outside nanoclusters, and the share of them in the inner half.
+
+    Nanoclusters that were too small to be found count for little, since a probe weighs the less the more it sees.
+    """
+    tree = KDTree(free, balanced_tree=False, compact_nodes=False)
+    inner, outer = (tree.query_ball_point(free[:probes], own, return_length=True) - 1.0 for own in (radius / 2, radius))
+    weights = 1 / np.sqrt(1 + outer)
+    near, all_near = (
+        np.average(counts, weights=weights) - len(free) * window.share_within(own)
+        for counts, own in ((inner, radius / 2), (outer, radius))
+    )
+    return 1 + max(all_near, 0), near / all_near if near > 0 and all_near > 0.3 else np.nan
 
 
 def _of_nanoclusters(own: dict[str, np.ndarray], localizations: int, size: float) -> dict[str, float]:

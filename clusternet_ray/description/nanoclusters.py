@@ -11,11 +11,18 @@ from clusternet_ray.description.window import Window, ball_volume
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs.build import cluster_views, standard_order
 from clusternet_ray.graphs.clusterings import Dbscan
-from clusternet_ray.graphs.neighbourhoods import Rings, automatic_rings, measure_neighbourhoods, shuffled_rows
+from clusternet_ray.graphs.neighbourhoods import (
+    RING_SPAN,
+    Rings,
+    automatic_rings,
+    measure_neighbourhoods,
+    shuffled_rows,
+)
 from clusternet_ray.samples import Layout, Sample
 
 PILOT_PROBES, PILOT_POINTS = 512, 100_000
 NANOSCALE = (30.0, 300.0)  # nm; where to look for the clustering, since one molecule's blinks cluster below it
+SMALLEST_RING = 5.0  # nm
 GYRATION_SHARE = 0.55  # a Gaussian cluster's radius of gyration, over the distance at which it stands out most
 CORE_SHARE = 0.3  # of the usual excess of neighbours, which a cluster's core must have
 LEAST_EXCESS = 0.6  # of the cohort's; a sample without clusters must not find its blinks to be some
@@ -58,7 +65,7 @@ class Scales:
 
 def choose_scales(samples: Sequence[Sample], nanocluster: float | None = None) -> Scales:
     """From a few of the cohort's samples."""
-    rings, patterns = automatic_rings(samples), [Pattern.of(sample) for sample in samples]
+    rings, patterns = _rings(samples), [Pattern.of(sample) for sample in samples]
     by_channel = [
         [(own.channel(channel), own.window) for own in patterns if own.window and len(own.channel(channel)) > 1]
         for channel in range(patterns[0].channel_count)
@@ -77,6 +84,15 @@ def choose_scales(samples: Sequence[Sample], nanocluster: float | None = None) -
     return Scales(samples[0].layout, rings, scale, tuple(excess), tuple(factors))
 
 
+def _rings(samples: Sequence[Sample]) -> Rings:
+    """With many blinks, as in DNA-PAINT, neighbours lie so close that the usual rings end within a nanocluster."""
+    rings, radius = automatic_rings(samples), float(np.median([sample.radius for sample in samples]))
+    inner = min(SMALLEST_RING, radius / 15)
+    if samples[0].unit != "nm" or inner <= rings.inner:
+        return rings
+    return Rings(float(f"{inner:.2g}"), float(f"{min(2 * radius, RING_SPAN * inner):.2g}"))
+
+
 def _mean_counts(points: np.ndarray, rings: Rings) -> np.ndarray:
     probes = np.arange(min(PILOT_PROBES, len(points)))
     return measure_neighbourhoods(points, np.zeros(len(points), int), 1, probes, rings).counts.mean(axis=(0, 2))
@@ -88,11 +104,14 @@ def _clustering_scale(counts: list[np.ndarray], rings: Rings, samples: Sequence[
     within, volumes = np.cumsum(counts or [np.zeros(len(rings.radii))], axis=1), ball_volume(rings.radii, dimensions)
     beyond = (within[:, 2:] - within[:, :-2]) / (volumes[2:] - volumes[:-2])
     contrast = (within[:, :-2] - beyond * volumes[:-2]).clip(min=0) / radii
-    contrast = np.mean(contrast / contrast.max(axis=1, keepdims=True).clip(min=1e-30), axis=0)
+    contrast /= contrast.max(axis=1, keepdims=True).clip(min=1e-30)
     fits = radii <= max(np.median([sample.radius for sample in samples]) / 2, 3 * rings.inner)
     allowed = fits & (radii >= NANOSCALE[0]) & (radii <= NANOSCALE[1]) & (samples[0].unit == "nm")
     if not allowed.any():
         allowed = fits & (radii >= 2 * rings.inner)
+    # In a sample without nanoclusters the contrast only falls from that of its blinks, and says nothing of the scale.
+    has_peak = ((np.diff(contrast, prepend=np.inf) > 0) & (contrast > 0.3))[:, allowed].any(axis=1)
+    contrast = contrast[has_peak if has_peak.mean() >= 0.25 else slice(None)].mean(axis=0)
     best = np.flatnonzero(allowed)[contrast[allowed].argmax()]
     near = slice(max(best - 1, 0), best + 2)  # weighing its neighbours in keeps the scale from jumping a whole ring
     peak = np.exp(np.average(np.log(radii[near]), weights=contrast[near] ** 4 + 1e-30))

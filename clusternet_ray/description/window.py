@@ -11,7 +11,10 @@ from scipy import fft, ndimage
 from clusternet_ray.graphs.neighbourhoods import Rings
 
 MOST_CELLS = {2: 128, 3: 28}  # along each axis
-BALL = 0.2  # of the sample's extent: the radius of the smallest bay or hole that is left out
+BALL, LARGEST_BALL = 0.2, 0.8  # of the sample's extent: the radius of the smallest bay or hole that is left out
+FILLED = 0.3  # of the bounding box; the distance to a localization within which so much lies is the gap
+BALL_GAPS = 12.0
+BEYOND_GAPS = 7.0  # times the root of the gap, which gave random patches the area of their field
 LEAST_OVERLAP = 0.25  # of a window with itself at a distance; beyond that, too few pairs fit in to correct for
 
 
@@ -21,7 +24,7 @@ def ball_volume(radius: np.ndarray | float, dimensions: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Window:
-    inside: np.ndarray  # a grid over the sample's bounding box
+    inside: np.ndarray  # a grid
     cell: np.ndarray  # its spacing along each axis
 
     @classmethod
@@ -32,12 +35,17 @@ class Window:
         if not extent.all():
             return None
         cells = int(np.clip(1.5 * len(points) ** (1 / dimensions), 8, MOST_CELLS[dimensions]))
-        radius = BALL * cells
+        empty = _empty_cells(points, low, extent, cells)
+        # Where localizations lie in a few patches, the gaps between them are no bays. And the sample then reaches a
+        # gap or two beyond its outermost patches, much as Ripley and Rasson found for a convex hull.
+        gap = float(np.quantile(ndimage.distance_transform_edt(empty), FILLED)) / cells
+        ball = float(np.clip(BALL_GAPS * gap, BALL, LARGEST_BALL))
+        cells = max(8, round(cells * (1 + 2 * BALL) / (1 + 2 * ball)))  # for the same work
+        radius, beyond = ball * cells, max(0, BEYOND_GAPS * gap**1.5 * cells - 0.5)
         margin = math.ceil(radius) + 1
-        empty = np.ones([cells + 2 * margin] * dimensions, bool)
-        empty[tuple(((points - low) / extent * cells).astype(int).clip(max=cells - 1).T + margin)] = False
-        inside = ndimage.distance_transform_edt(ndimage.distance_transform_edt(empty) <= radius) > radius
-        return cls(inside[(slice(margin, -margin),) * dimensions], extent / cells)
+        empty = np.pad(_empty_cells(points, low, extent, cells), margin, constant_values=True)
+        inside = ndimage.distance_transform_edt(ndimage.distance_transform_edt(empty) <= radius) > radius - beyond
+        return cls(inside[ndimage.find_objects(inside.astype(np.int8))[0]], extent / cells)
 
     @property
     def size(self) -> float:
@@ -68,6 +76,12 @@ class Window:
     def share_within(self, radius: float) -> float:
         """The chance that two random positions in the window are no further apart."""
         return float(self._shares(radius * np.arange(1, 9) / 8)[0].sum())
+
+
+def _empty_cells(points: np.ndarray, low: np.ndarray, extent: np.ndarray, cells: int) -> np.ndarray:
+    empty = np.ones([cells] * points.shape[1], bool)
+    empty[tuple(((points - low) / extent * cells).astype(int).clip(max=cells - 1).T)] = False
+    return empty
 
 
 @cache

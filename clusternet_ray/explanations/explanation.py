@@ -51,6 +51,7 @@ class Explanation:
     evidence_picture: str | None = None
     evidence_drop: float | None = None
     random_drop: float | None = None
+    is_declined: bool = False  # as foreign, so that there is no answer to explain
 
 
 def check_request(classifier: Classifier, size: int, network: str | None, budget: int) -> None:
@@ -87,7 +88,7 @@ def explain_row(classifier: Classifier, row: Row, size: int, network: str | None
         return Explanation(row.name, note=row.missing)
     [prediction] = classify(classifier, Cohort.find(sample), Progress(quiet=True))
     if prediction.predicted is None:
-        return Explanation(sample.name, note=prediction.note)
+        return Explanation(sample.name, note=prediction.note, is_declined=prediction.is_declined)
     target = classifier.classes.index(prediction.predicted)
     probability = prediction.probabilities[prediction.predicted]
     graph = explained_graph(classifier, sample)

@@ -17,6 +17,7 @@ from clusternet_ray.explanations.explanation import Explanation, check_request, 
 from clusternet_ray.explanations.picture import evidence_figure, explanation_figure
 from clusternet_ray.explanations.subgraphx import BUDGET, SIZE
 from clusternet_ray.messages import Progress
+from clusternet_ray.model_card import caution
 from clusternet_ray.plotting import save_figure
 from clusternet_ray.prediction import new_cohort
 from clusternet_ray.readers.options import ReadOptions
@@ -104,6 +105,8 @@ def explain(
     ]:
         stale.unlink(missing_ok=True)
 
+    if warning := caution(classifier.provenance):
+        progress.say(warning)
     expected = len(cohort.sources)  # one sample per file, until a file turns out to hold more
     taken: set[str] = set()
 

@@ -186,7 +186,8 @@ def graphs_of_rows(layout: Layout, settings: GraphSettings, seed: int, rows: lis
     """For prediction, whose workers need no torch. A sample that the model cannot take is marked as missing."""
     for row, sample in with_samples(rows):
         try:
-            row.sample, row.radius = conform(sample, layout), sample.radius
+            row.measure(sample)
+            row.sample = conform(sample, layout)
         except InputError as error:
             row.missing = str(error)
     samples = samples_of(rows)

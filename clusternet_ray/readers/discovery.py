@@ -26,7 +26,7 @@ from clusternet_ray.samples import Source
 _MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _OUR_MARK = ".clusternet-"
 _MARKS_OF_DATA = {".clusternet-simulation", ".clusternet-written"}
-_OUTPUT_TABLE = re.compile(r"sample\W.*\bpredicted\b")
+_OUTPUT_TABLE = re.compile(r"(sample|group)\W.*\bpredicted\b")
 
 if TYPE_CHECKING:
     from clusternet_ray.readers.text import Header, Text

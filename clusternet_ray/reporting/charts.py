@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,6 +28,16 @@ LISTED_VALUES = 10  # a setting with more values than this gets a number line
 WHISKERED_TRIALS = 40
 PANEL_COLUMNS = 4
 SCORE = "Validation AUROC"
+
+
+class Scored(NamedTuple):
+    """Predictions with their truth, from a study or from an evaluation."""
+
+    classes: Sequence[str]
+    labels: np.ndarray
+    probabilities: np.ndarray
+    aurocs: Sequence[float | None]  # by class
+    confusion: np.ndarray
 
 
 @styled()
@@ -80,32 +90,31 @@ def data_figure(results: Results) -> Figure:
 
 
 @styled()
-def roc_figure(results: Results) -> Figure:
+def roc_figure(found: Scored) -> Figure:
     """Of many classes, only the worst are named."""
-    rows = results.summary["per_class"]
     figure, axes = _unit_square("False positive rate", "True positive rate")
-    aurocs = {label: row["auroc"] for label, row in enumerate(rows) if row["auroc"] is not None}
+    aurocs = {label: auroc for label, auroc in enumerate(found.aurocs) if auroc is not None}
     known = list(aurocs)
     named = sorted(sorted(known, key=lambda label: aurocs[label])[:NAMED_CURVES])
     colours, lines = dict(zip(named, class_colours(len(named)), strict=True)), []
     for label in known:
-        false, true, _ = roc_curve(results.labels == label, results.nested.probabilities[:, label])
+        false, true, _ = roc_curve(found.labels == label, found.probabilities[:, label])
         if label in named:
             lines += axes.plot(false, true, color=colours[label], lw=1.4, clip_on=False, zorder=3)
         else:
             axes.plot(false, true, color=GREY, lw=0.6)
-    names = [f"{shortened(rows[label]['class'], 20)}: {aurocs[label]:.3f}" for label in named]
+    names = [f"{shortened(found.classes[label], 20)}: {aurocs[label]:.3f}" for label in named]
     title = "AUROC" if named == known else f"AUROC, the {len(named)} lowest"
     axes.legend(lines, names, title=title, loc="lower right", fontsize=8, frameon=True, edgecolor="none")
     return figure
 
 
 @styled()
-def confusion_figure(results: Results) -> Figure:
-    counts, names = np.array(results.summary["confusion"]), [shortened(name, 18) for name in results.study.classes]
-    columns = [*names, "(no clusters)"] if counts[:, -1].any() else names
+def confusion_figure(found: Scored) -> Figure:
+    counts, names = found.confusion, [shortened(name, 18) for name in found.classes]
+    columns = [*names, "(no answer)"] if counts[:, -1].any() else names
     counts = counts[:, : len(columns)]
-    shares = 100 * counts / counts.sum(axis=1, keepdims=True)
+    shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     side = max(4.3, 0.24 * len(names))
     figure = Figure(figsize=(side + 0.4, side))
     axes = figure.add_subplot(xlabel="Predicted class", ylabel="True class")
@@ -127,13 +136,16 @@ def confusion_figure(results: Results) -> Figure:
 
 
 @styled()
-def calibration_figure(results: Results) -> Figure:
+def calibration_figure(found: Scored) -> Figure:
     figure, axes = _unit_square("Probability given to the predicted class", "Share of correct predictions")
-    share, confidence, accuracy = reliability(results.nested.probabilities, results.labels).T
+    share, confidence, accuracy = reliability(found.probabilities, found.labels).T
     axes.scatter(confidence, accuracy, 12 + 500 * share, VERMILION, alpha=0.8, linewidths=0, clip_on=False, zorder=3)
     axes.text(0.04, 0.94, "too modest", color="#777777")
     axes.text(0.96, 0.04, "too confident", color="#777777", ha="right")
     return figure
+
+
+OF_PREDICTIONS = {"roc.svg": roc_figure, "confusion.svg": confusion_figure, "calibration.svg": calibration_figure}
 
 
 def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:

@@ -144,7 +144,7 @@ def publish_findings(description: Description, gallery: Gallery) -> dict[str, An
         "remarks": remarks,
         "scale": amounts([description.scales.nanocluster], length, layout),
         "spot": amounts([spot_radius(description.scales, layout.unit)], length, layout),
-        "is_grouped": any(row.group for row in description.rows),
+        "is_grouped": len(set(description.blocks)) < len(description.rows),
         "is_tested": bool(description.differences),
     }
 
@@ -186,7 +186,7 @@ def _remarks(description: Description, has_imaging: bool, has_structure: bool) -
         return ["There are no classes to compare. For that, put each class in a subfolder, or label it in a manifest."]
     if comparison.is_confounded:
         return ["Each class has batches of its own, so any difference could come from the batch. None is tested."]
-    if comparison.smallest_p > SIGNIFICANCE:
+    if comparison.smallest_p > SIGNIFICANCE or not description.differences:
         has_batches = len({row.batch for row in description.rows}) > 1
         needed = groups_needed(len(classes), has_batches or bool(comparison.paired_blocks))
         return [f"There are too few {units} to tell a difference from chance. That takes {needed} in each class."]
@@ -196,15 +196,18 @@ def _remarks(description: Description, has_imaging: bool, has_structure: bool) -
             "Staining and acquisition can cause differences in the number, density, precision and blinking of "
             "localizations. So the measures of structure were also compared with the classes matched in these."
         )
-    if lost := explained_by_imaging(description.differences):
+    lost = explained_by_imaging(description.differences)
+    for pair in list(dict.fromkeys(own.classes for own in lost))[:SHOWN_IMAGING]:
+        strongest, *others = (own for own in lost if own.classes == pair)
+        words = sentence(strongest, description.cohort.layout).replace("The ", "the ", 1)
+        more = f" The same goes for {_subjects([own.column for own in others], description)}." if others else ""
+        remarks.append(f"This could be an effect of {_imaging_words(strongest.matched_in)}: {words}{more}")
+    if not has_structure and lost:
+        remarks.insert(0, "No difference in structure remains once the classes are matched in their imaging.")
+    elif not has_structure:
         remarks.append(
-            f"Once the classes are matched in {_imaging_words(lost[0].matched_in)}, these no longer differ clearly: "
-            f"{_subjects([own.column for own in lost], description)}."
-        )
-    if not has_structure:
-        remarks.append(
-            f"No measure of {'structure' if has_imaging or lost else 'these samples'} differs clearly between the "
-            f"classes. A difference may still be too small for so many {units}, or spread over several measures."
+            f"No measure of {'structure' if has_imaging else 'these samples'} differs clearly between the classes. "
+            f"A difference may still be too small for so many {units}, or spread over several measures."
         )
     if len(comparison.apart) > 1:
         apart = (listed([classes[label] for label in own]) for own in comparison.apart)

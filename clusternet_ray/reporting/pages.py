@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from clusternet_ray.graphs import CLUSTERINGS
 from clusternet_ray.maps import TITLES
 from clusternet_ray.plotting import figure_bytes
+from clusternet_ray.stats.intervals import interval
 from clusternet_ray.storage import write_bytes
-from clusternet_ray.study.summary import interval
 from clusternet_ray.version import __version__
 
 MEDIA_TYPES = {".svg": "image/svg+xml", ".png": "image/png"}
@@ -23,6 +23,7 @@ VARYING_FILES = (
     *(f"umap-{name}.{suffix}" for name in TITLES for suffix in ("csv", "svg", "png")),
     *(f"{clustering}.svg" for clustering in CLUSTERINGS),
     *("example-[0-9][0-9].png", "settings.svg", "importance.svg", "importance.csv", "groups.csv"),
+    *("roc.svg", "calibration.svg"),
     *("finding-[0-9][0-9].svg", "overview-[0-9][0-9].svg", "evidence-[0-9][0-9].png", "neighbourhoods.png"),
 )
 

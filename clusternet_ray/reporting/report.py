@@ -46,9 +46,6 @@ CHARTS = {
     "verdict.svg": charts.verdict_figure,
     "data.svg": charts.data_figure,
     "settings.svg": charts.settings_figure,
-    "roc.svg": charts.roc_figure,
-    "confusion.svg": charts.confusion_figure,
-    "calibration.svg": charts.calibration_figure,
     "learning.svg": charts.learning_figure,
 }
 
@@ -227,6 +224,9 @@ def describe_study(study: Study, progress: Progress) -> Description:
 def _publish_scores(results: Results, gallery: Gallery) -> dict[str, Any]:
     reliance, groups = measure_reliance(results), group_rows(results)
     figures = {name: draw(results) for name, draw in CHARTS.items()}
+    aurocs, confusion = [row["auroc"] for row in results.summary["per_class"]], np.array(results.summary["confusion"])
+    scored = charts.Scored(results.study.classes, results.labels, results.nested.probabilities, aurocs, confusion)
+    figures |= {name: draw(scored) for name, draw in charts.OF_PREDICTIONS.items()}
     clusterings = {}  # their titles, by the file of their heat map
     for name in dict.fromkeys(str(trial.values["clustering"]) for trial in results.complete):
         if heat_map := charts.clustering_figure(results, name):

@@ -1,5 +1,6 @@
 """Scores with 95% intervals that resample whole blocks: groups where there are groups, otherwise samples."""
 
+import math
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -22,6 +23,16 @@ class Estimate(TypedDict):
     high: float
 
 
+def interval(estimate: Estimate, signed: bool = False) -> str:
+    """Three decimals near a perfect score, which two would round up to. The ends are rounded outwards."""
+    decimals = 3 if estimate["value"] > 0.98 or signed else 2
+    style = f"+.{decimals}f" if signed else f".{decimals}f"
+    steps = 10**decimals
+    low = math.floor(estimate["low"] * steps + 1e-9) / steps
+    high = math.ceil(estimate["high"] * steps - 1e-9) / steps
+    return f"{estimate['value']:{style}} ({low:{style}} to {high:{style}})"
+
+
 @dataclass(frozen=True)
 class Resampled:
     """A score, and the same with each block left out in turn."""
@@ -31,7 +42,6 @@ class Resampled:
     by_class: np.ndarray  # the value is their mean; NaN for a class that is absent
     chance: float
     class_blocks: np.ndarray  # blocks that hold each class
-    blocks: int
     cross_validated: bool
 
     def estimate(self) -> Estimate:
@@ -98,8 +108,7 @@ def resample(
     meets = np.any([np.isin(own, _with_several(own, labels)) for own in folds_of], axis=0)
     blocks = np.unique(np.where(meets, blocks, blocks[meets.argmax()]), return_inverse=True)[1]
     count = int(blocks.max()) + 1
-    bundles = (np.random.default_rng(0).permutation(count) % MAX_REPLICATES)[blocks]
-    kept = np.arange(-1, bundles.max() + 1)[:, None] != bundles  # (1 + replicates, samples); the first keeps all
+    kept = _leaving_out(blocks)
     by_fold = []
     for own, fold_of in zip(splits, folds_of, strict=True):
         for members in (fold_of == fold for fold in np.unique(fold_of)):
@@ -111,11 +120,27 @@ def resample(
     )
     chances = (0.5, 1 / probabilities.shape[-1])
     return {
-        metric: Resampled(float(values[0]), values[1:], own[:, 0], chance, holds.sum(axis=1), count, folds is not None)
+        metric: Resampled(float(values[0]), values[1:], own[:, 0], chance, holds.sum(axis=1), folds is not None)
         for metric, values, own, chance in zip(
             METRICS, _mean_of_known(by_class), by_class.swapaxes(0, 1), chances, strict=True
         )
     }
+
+
+def share_estimate(hits: np.ndarray, blocks: np.ndarray) -> Estimate | None:
+    """Of the samples for which `hits` is true. None without any samples."""
+    if not len(hits):
+        return None
+    blocks = np.unique(blocks, return_inverse=True)[1]
+    kept, count = _leaving_out(blocks), int(blocks.max()) + 1
+    shares = (kept & hits).sum(axis=1) / kept.sum(axis=1).clip(min=1)
+    return Resampled(float(shares[0]), shares[1:], shares[:1], 0.0, np.array([count]), False).estimate()
+
+
+def _leaving_out(blocks: np.ndarray) -> np.ndarray:
+    """The (1 + replicates, samples) mask of those that are kept. The first row keeps all."""
+    bundles = (np.random.default_rng(0).permutation(blocks.max() + 1) % MAX_REPLICATES)[blocks]
+    return np.arange(-1, bundles.max() + 1)[:, None] != bundles
 
 
 def _class_scores(probabilities: np.ndarray, labels: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -6,20 +6,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
+import numpy as np
 import torch
 
 from clusternet_ray.classifier import DESCRIPTION, Classifier
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import Progress
+from clusternet_ray.model_card import caution
+from clusternet_ray.samples import Row, samples_of
 from clusternet_ray.storage import claim_folder, is_whole, local_path, write_bytes
 from clusternet_ray.study.choice import preferred_trial
 from clusternet_ray.study.compute.jobs import fit_trial
 from clusternet_ray.study.folder import SUMMARY, Study, Trial, cut_outward_links, is_writable
+from clusternet_ray.study.graph_cache import load_graphs
 from clusternet_ray.study.results import read_summary, score_reserved, trial_classifier
+from clusternet_ray.study.scoring import first_views, out_of_fold
 from clusternet_ray.study.spaces import space_text
 from clusternet_ray.study.tracking.registry import register_model
 from clusternet_ray.study.tracking.stores import Store
 from clusternet_ray.training.fit import torch_threads
+from clusternet_ray.training.splits import TRAINING
+from clusternet_ray.trust import TrainingSet, with_trust
 
 STUDY_SCORES: Final = ("verdict", "headline", "auroc", "balanced_accuracy", "samples", "groups", "trials")
 
@@ -69,6 +76,8 @@ def export(
     else:
         classifier = trial_classifier(record, chosen, None if fold is None else [fold])
 
+    classifier = with_trust(classifier, _training_set(record, chosen, classifier))
+
     study_scores: dict[str, object] | None = None
     reserved = None
     if (record.folder / SUMMARY).exists():
@@ -91,6 +100,8 @@ def export(
         "versions": chosen.folds[0]["versions"],
     }
     classifier = replace(classifier, provenance=provenance)
+    if warning := caution(provenance):
+        progress.say(warning)
     write_bytes(folder / "space.yaml", space_text(chosen.values, "This model's settings, for --space.").encode())
     classifier.save(folder)
     if register:
@@ -101,6 +112,33 @@ def export(
         for package, number in chosen.plugin_packages().items():
             progress.say(f"The model uses a plug-in. Install {package} {number} wherever it is loaded.")
     return classifier
+
+
+def _training_set(study: Study, trial: Trial, classifier: Classifier) -> TrainingSet:
+    known, cohort, recipe = np.flatnonzero(~study.splits.reserved), study.cohort, classifier.recipe
+    folds = {
+        name: study.all_folds if name == "final" else int(name.removeprefix("fold-")) for name in classifier.weights
+    }
+    digests = [cohort.usable[number].digest for number in known]
+    if not all(digests):  # format 1 did not keep them
+        digests = np.concatenate([own for _, own in cohort.map(_digests, runner=map)])[known].tolist()
+    degraded = replace(recipe.degraded_graphs, views=1) if recipe.degraded_graphs else None
+    return TrainingSet(
+        lambda numbers: cohort.load(known[list(numbers)]),
+        digests,
+        cohort.localizations[known],
+        study.splits.labels[known],
+        study.splits.blocks[known],
+        study.rings,
+        first_views(study, trial).select(known),
+        load_graphs(study, degraded).select(known) if degraded else None,
+        {name: study.splits.roles[fold, known] != TRAINING for name, fold in folds.items()},
+        out_of_fold(study, [trial] * study.all_folds)[0].probabilities,
+    )
+
+
+def _digests(rows: list[Row]) -> list[str]:
+    return [sample.digest for sample in samples_of(rows)]
 
 
 def _refitted(study: Study, trial: Trial) -> Classifier:

@@ -282,6 +282,7 @@ class Study:
                 localizations=int(arrays["localizations"][number]),
                 radius=float(arrays["radius"][number]),
                 imaging=notes["imaging"][number] if "imaging" in notes else {},
+                digest=notes["digests"][number] if "digests" in notes else "",
                 checksum=notes["contents"][number],
             )
             for number, name in enumerate(notes["names"])
@@ -307,6 +308,7 @@ class Study:
             "batches": cohort.batches,
             "contents": checksums,
         }
+        notes["digests"] = [row.digest for row in cohort.usable]
         if any(row.imaging for row in cohort.usable):
             notes["imaging"] = [dict(row.imaging) for row in cohort.usable]
         write_arrays(self.folder / SAMPLES, arrays, notes)

@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 
 from clusternet_ray.classifier import Classifier
-from clusternet_ray.familiarity import familiar_ranges
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.stats.scores import predicted_classes
@@ -25,9 +24,7 @@ from clusternet_ray.training.recipe import Recipe
 
 def trial_classifier(study: Study, trial: Trial, folds: Sequence[int] | None = None) -> Classifier:
     """The first split's folds by default. The fold numbered `study.all_folds` is the final fit."""
-    known = ~study.splits.reserved
     names = {fold: "final" if fold == study.all_folds else f"fold-{fold}" for fold in folds or range(study.folds)}
-    measures = {"localizations": study.cohort.localizations[known], "radius": study.cohort.radius[known]}
     return Classifier(
         Recipe.from_values(trial.values),
         study.layout,
@@ -35,7 +32,6 @@ def trial_classifier(study: Study, trial: Trial, folds: Sequence[int] | None = N
         study.seed,
         {name: trial.weights(fold) for fold, name in names.items()},
         ReadOptions.from_json(study.reading),
-        familiar_ranges(measures),
     )
 
 

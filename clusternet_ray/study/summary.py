@@ -1,9 +1,8 @@
 """What summary.json holds, and how its estimates are written."""
 
-import math
 from typing import Literal, TypedDict, final
 
-from clusternet_ray.stats.intervals import Estimate
+from clusternet_ray.stats.intervals import Estimate, interval
 from clusternet_ray.stats.permutation import PermutationTest
 from clusternet_ray.stats.relabelling import Verdict
 
@@ -114,16 +113,6 @@ def scored(reserved: Reserved | UnscoredReserved | None) -> Reserved | None:
 
 def is_adaptive(summary: Summary) -> bool:
     return summary["headline"] != "nested"
-
-
-def interval(estimate: Estimate, signed: bool = False) -> str:
-    """Three decimals near a perfect score, which two would round up to. The ends are rounded outwards."""
-    decimals = 3 if estimate["value"] > 0.98 or signed else 2
-    style = f"+.{decimals}f" if signed else f".{decimals}f"
-    steps = 10**decimals
-    low = math.floor(estimate["low"] * steps + 1e-9) / steps
-    high = math.ceil(estimate["high"] * steps - 1e-9) / steps
-    return f"{estimate['value']:{style}} ({low:{style}} to {high:{style}})"
 
 
 def both_scores(scores: Estimates) -> str:

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from clusternet_ray.messages import counted, listed
+from clusternet_ray.stats.intervals import interval
 from clusternet_ray.stats.permutation import POWER
 from clusternet_ray.stats.relabelling import SIGNIFICANCE
-from clusternet_ray.study.summary import BASELINES, Summary, both_scores, interval, is_adaptive, scored
+from clusternet_ray.study.summary import BASELINES, Summary, both_scores, is_adaptive, scored
 
 WITHOUT_ARRANGEMENT = ("count", "cluster_features")  # the radius changes with where the large clusters lie
 RELIABLE = 0.8  # balanced accuracy

@@ -9,6 +9,7 @@ WITH_OPTIONS = {
     "accuracy": ("accuracy:main", "Cross-validated scores of the shipped recipes"),
     "verdict": ("verdict:main", "False alarms and power of the test, beside two textbook tests"),
     "findings": ("findings:main", "Whether `describe` names planted differences"),
+    "declining": ("declining:main", "How many held-out and foreign samples a model declines"),
     "headline": ("headline:main", "The headline's bias, and how often its interval holds the true score"),
     "reading": ("reading:main", "CPU time and memory of the readers"),
     "explanations": ("explaining:main", "SubgraphX beside DIG, and beside chance"),

@@ -71,7 +71,7 @@ def write_blinking_cohort(folder):
 def test_blinking_is_reported_as_imaging_and_not_as_clustering(tmp_path):
     write_blinking_cohort(tmp_path / "data")
     output = run("describe", tmp_path / "data", "--out", tmp_path / "out", "--scale", 55)
-    assert "The nanocluster scale is 55 nm" in output and "No measure of structure differs" in output
+    assert "The nanocluster scale is 55 nm" in output and re.search("No (measure of|difference in) structure", output)
     found = [row["measure"] for row in rows(tmp_path / "out" / "differences.csv") if float(row["p_adjusted"]) <= 0.05]
     assert "blinks_per_molecule" in found and {MEASURES[name].kind for name in found} == {"imaging"}
     first = rows(tmp_path / "out" / "samples.csv")[0]
@@ -83,6 +83,35 @@ def test_blinking_is_reported_as_imaging_and_not_as_clustering(tmp_path):
     cn.write_samples(cn.read_dataset(tmp_path / "data", progress=QUIET).samples[:2], tmp_path / "copy")
     cn.describe(tmp_path / "copy", tmp_path / "out", progress=QUIET)
     assert rows(tmp_path / "out" / "samples.csv")[0]["blinks_per_molecule"] == first["blinks_per_molecule"]
+
+
+def cohort(second):
+    """Ten patients a class. Those of the second have other traits."""
+    random = np.random.default_rng(0)
+    for patient in range(20):
+        own = Traits(**(second if patient % 2 else {})).varied(random, Traits(0.1, 0.05, 0.03, 0.05, 0.05))
+        for cell in range(2):
+            points, _ = nanoscale_cell(random, own, 4000, "size", 0)
+            yield cn.Sample(f"{patient}-{cell}", points, ["WT", "Notch KO"][patient % 2], str(patient), unit="nm")
+
+
+@pytest.mark.parametrize(
+    ("traits", "first", "never"),
+    [
+        ({"cluster_sigma_nm": 20}, "The radius of nanoclusters is .* smaller in 'Notch KO'", "spot"),
+        (
+            {"clustered_share": 0.01},
+            "The (share of localizations in|density of) nanoclusters is .* lower",
+            "spot|radius",
+        ),
+        ({"blinks": 8}, "The (number of localizations|density of localizations)", "^The .*nanocluster"),
+        ({"precision_nm": 18}, "The (sharpness of spots|number of localizations per spot) is .* lower", "^The radius"),
+        ({"density": 1.6, "clustered_share": 0.69}, "The (density|number) of localizations is", "could be an effect"),
+    ],
+)
+def test_biology_and_imaging_are_not_taken_for_each_other(tmp_path, traits, first, never):
+    statements = cn.describe(cohort(traits), tmp_path, progress=QUIET).statements
+    assert re.match(first, statements[0]) and not any(re.search(never, own) for own in statements)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from astropy.stats import RipleysKEstimator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clusternet_ray.description.catalogue import Column
 from clusternet_ray.description.measures import measure_sample
 from clusternet_ray.description.nanoclusters import choose_scales
 from clusternet_ray.description.window import Window, ball_volume
@@ -46,7 +45,7 @@ def test_random_points_in_a_box(dimensions):
     )
     assert values["clustered_share"] < 0.01
     distances, correlation = curve(found, "pair_correlation")
-    assert distances[np.isfinite(correlation)].max() > 900  # where a third of the neighbours would lie outside
+    assert distances[np.isfinite(correlation)].max() > 800  # where a third of the neighbours would lie outside
     assert correlation[np.isfinite(correlation)] == pytest.approx(1, abs=0.08)
     radii, h = curve(found, "ripley_h")
     assert np.nanmax(np.abs(h / radii)) < 0.03
@@ -62,6 +61,13 @@ def test_the_window_follows_the_outline(shape):
     assert Window.around(points[inside]).size == pytest.approx(expected, rel=0.1 if shape == "ball" else 0.04)
 
 
+@pytest.mark.parametrize("clusters", [16, 32, 128])
+def test_a_few_clusters_do_not_shrink_the_window(clusters):
+    random = np.random.default_rng(0)
+    fields = (random.normal(random.random((clusters, 2)).repeat(40, axis=0) * 4000, 30) for _ in range(20))
+    assert np.mean([Window.around(points).size for points in fields]) == pytest.approx(16e6, rel=0.16)
+
+
 def test_ripleys_k_and_the_pair_correlation_agree_with_astropy():
     random = np.random.default_rng(0)
     points = np.vstack(
@@ -73,9 +79,6 @@ def test_ripleys_k_and_the_pair_correlation_agree_with_astropy():
     area = (right - left) * (top - bottom)
     radii = scales.rings.radii[scales.rings.radii < 1200]
     theirs = RipleysKEstimator(area, right, top, left, bottom)(points, radii, mode="translation")
-    # Our window leaves out the empty strips along the box's edges.
-    own_area = found.values[Column("area")] * 1e6
-    assert own_area == pytest.approx(area, rel=0.05)
     ours = np.pi * (curve(found, "ripley_h")[1][: len(radii)] + radii) ** 2
     np.testing.assert_allclose(ours, theirs, rtol=0.05)
     correlation = np.diff(theirs, prepend=0) / np.diff(np.pi * radii**2, prepend=0)

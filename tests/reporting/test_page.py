@@ -16,8 +16,8 @@ from clusternet_ray.reporting.charts import clustering_figure, settings_figure
 from clusternet_ray.reporting.methods import methods
 from clusternet_ray.reporting.pages import without_folders
 from clusternet_ray.reporting.report import report
+from clusternet_ray.stats.intervals import interval
 from clusternet_ray.study.results import Results
-from clusternet_ray.study.summary import interval
 from clusternet_ray.study.verdict import in_lines
 
 
@@ -173,7 +173,8 @@ def test_no_table_is_clipped_on_a_phone_or_on_paper(page):
 
 
 def test_methods_state_the_actual_settings(page, study):
-    text, best = " ".join(page.texts("#methods p")), Results.read(study).best
+    text, results = " ".join(page.texts("#methods p")), Results.read(study)
+    best = results.trials[np.bincount(results.summary["fold_trials"]).argmax() - 1]  # it is described in full
     for words in ("63 simulated samples", f"k-means (k = {best.values['k']})", "width = 16", "40 epochs", "3-fold"):
         assert words in text
     assert "Of these samples, 9 were reserved" in text

@@ -54,5 +54,9 @@ def test_too_few_groups_still_give_scores_and_a_report(tmp_path, per_class):
         seen = np.concatenate([fold.training, fold.validation])
         assert not np.isin(study.splits.blocks[fold.test], study.splits.blocks[seen]).any()
         assert len(set(study.splits.labels[fold.validation])) == len(set(study.splits.labels[fold.training])) == 2
+    cn.export(tmp_path / "study", tmp_path / "model")
+    output = run("predict", tmp_path / "model", tmp_path / "data", "--out", tmp_path / "p.csv")
+    assert output.count("not shown to beat chance") == 1
+    assert "too few groups" in (tmp_path / "model" / "model-card.md").read_text()
     if per_class == 2:
         assert "validation samples came from the groups" in cn.report(tmp_path / "study").read_text()
