@@ -116,7 +116,7 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
                 f"{len(odd)} of X are unfamiliar. X[{odd[0]}] would be {predictions[odd[0]].note}", stacklevel=2
             )
         guess = [1 / len(self.classes_)] * len(self.classes_)
-        return np.array([list(own.probabilities.values()) or guess for own in predictions])
+        return np.array([list(own.probabilities.values()) or guess for own in predictions]).reshape(-1, len(guess))
 
     def predict(self, X: Sequence[Any]) -> np.ndarray:
         best = predicted_classes(self.predict_proba(X))

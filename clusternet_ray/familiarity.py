@@ -154,7 +154,7 @@ class Familiarity:
             _noisiness(self.arrays[f"{n}/discriminant"], signatures) - self.arrays[f"{n}/limit"] for n in NOISES
         ]
         is_noise, plain = np.max(noisiness, axis=0) > 0, signatures[:, : len(PLAIN_MEASURES)]
-        is_far = np.abs(plain - plain.clip(*self.arrays["ranges"])) > np.log(FAR)
+        is_far = np.abs(plain - plain.clip(*self.arrays["ranges"])) > self._slack()
         beyond = plain - plain.clip(*self.arrays["clean_ranges"])
         reasons = [""] * len(plain)
         for row in np.flatnonzero(~is_known | is_noise | is_far.any(axis=1)):
@@ -169,6 +169,12 @@ class Familiarity:
                 reasons[row] = "its localizations are arranged unlike those of any class that the model knows"
         return reasons
 
+    def _slack(self) -> np.ndarray:
+        """How far beyond its range each plain measure may lie. Unlike the rest, size does not depend on the imaging."""
+        slack, (groups, _) = np.full(len(PLAIN_MEASURES), np.log(FAR)), self.arrays["group_counts"]
+        slack[0] = min(slack[0], np.log(1.1) + self.arrays["batch_norms"][2, 0] * (1 + 8 / groups))
+        return slack
+
     def _features_fit(self, kind: str, features: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """True where there is nothing to judge by."""
         references = {network: with_prefix(self.arrays, f"features/{kind}/{network}/") for network in features}
@@ -182,13 +188,19 @@ class Familiarity:
         if len(signatures) < FEWEST_FOR_SHIFT:
             return None
         (low, high, spread), (known, size) = self.arrays["batch_norms"], self.arrays["group_counts"]
-        count = len(set(groups)) if None not in groups else max(1, len(groups) / size)
+        # Without groups, samples of a kind that comes in groups can be from one patient or from many.
+        count = (
+            len(set(groups)) if None not in groups else len(groups) if size == 1 else max(1, len(groups) / size) ** 0.5
+        )
         typical = np.median(signatures[:, : len(PLAIN_MEASURES)], axis=0)
         beyond = typical - typical.clip(low, high)
         error = spread * np.sqrt(1 / count + 1 / known)
         shifted = np.flatnonzero(np.abs(beyond) > np.maximum(SHIFT_ERRORS * error, np.log(LEAST_SHIFT)))
-        changes = [self._in_words(place, beyond[place], typical[place], unit) for place in shifted[:2]]
-        return " and ".join(changes).format(any="a typical training sample") or None
+        if not len(shifted):
+            return None
+        return self._in_words(shifted[0], beyond[shifted[0]], typical[shifted[0]], unit).format(
+            any="a typical training sample"
+        )
 
     def _in_words(self, place: int, beyond: float, value: float, unit: str | None) -> str:
         """With {any} for what it is compared with."""
@@ -197,7 +209,8 @@ class Familiarity:
             size = f"is {times} as wide as {{any}}" if beyond > 0 else f"is {times} smaller than {{any}}"
             return size + (", so check its unit" if abs(beyond) > np.log(10) else "")
         if name == "density":
-            return f"is {times} as dense as {{any}}" if beyond > 0 else f"is {times} sparser than {{any}}"
+            density = f"is {times} as dense as {{any}}" if beyond > 0 else f"is {times} sparser than {{any}}"
+            return density + (", so check its coordinates, z included" if abs(beyond) > np.log(50) else "")
         if name == "localizations":
             return (
                 f"has {times} as many localizations as {{any}}"

@@ -64,6 +64,10 @@ def model_card(description: Mapping[str, Any], declines: bool) -> str:
             f"and a balanced accuracy of {interval(scores['balanced_accuracy'])}. The brackets hold 95% intervals.",
             f"Guessing would score 0.50 and {1 / len(description['classes']):.2f}.",
         ]
+        if not provenance.get("is_best", True) or len(description["networks"]) == 1:
+            sentences.append(
+                "These are the study's scores. This model is not its best trial's ensemble, and may do worse."
+            )
         lines.append(" ".join(filter(None, sentences)))
     else:
         lines.append("It has not been scored. Test it on labelled samples with `clusternet evaluate`.")

@@ -26,7 +26,7 @@ from clusternet_ray.workers import BATCH_BYTES
 
 NO_CLUSTERS = "no cluster of three or more localizations was found"
 UNDECIDED = "undecided"
-FEWEST_IN_GROUP, LEAST_AGREEMENT, LEAST_PROBABILITY = 3, 0.6, 0.75
+FEWEST_IN_GROUP, LEAST_AGREEMENT, LEAST_PROBABILITY = 3, 0.66, 0.75
 FREQUENCY = Setting(1.0, "", 1e-9, 1e12)
 
 
@@ -114,13 +114,20 @@ def predict(
     cohort = new_cohort(classifier, data, reading)
     found = classify(classifier, cohort, progress)
     predictions = Predictions(found if shares is None else (_weighed(own, shares) for own in found))
-    predictions.groups = call_groups(classifier, found, _groups(classifier, cohort), shares)
-    predictions.warnings = warnings_on_all(classifier, cohort)
+    groups = _groups(classifier, cohort, progress)
+    judged = [None if is_left_out(row) else group for row, group in zip(cohort.rows, groups, strict=True)]
+    predictions.groups = call_groups(classifier, found, judged, shares)
+    predictions.warnings = warnings_on_all(classifier, cohort.rows, groups)
     for warning in predictions.warnings:
         progress.say(warning)
     if out is not None:
         _write(out, classifier.classes, predictions)
     return predictions
+
+
+def is_left_out(row: Row) -> bool:
+    """By the quality steps, as it would have been from the study."""
+    return not (row.localizations or row.unreadable)
 
 
 def _class_shares(frequencies: Mapping[str, float], classes: Sequence[str]) -> np.ndarray:
@@ -181,28 +188,36 @@ def _answers(classifier: Classifier, rows: list[Row], graphs: GraphSet) -> list[
     return answers
 
 
-def warnings_on_all(classifier: Classifier, cohort: Cohort) -> list[str]:
-    """About the model, and about the classified cohort as a whole."""
-    warnings = [caution(classifier.provenance)]
+def warnings_on_all(classifier: Classifier, rows: Sequence[Row], groups: Sequence[str | None]) -> list[str]:
+    """About the model, and about these classified rows as a whole."""
+    warnings, known = [caution(classifier.provenance)], [number for number, row in enumerate(rows) if not row.missing]
     if classifier.familiarity:
-        signatures = np.array([row.signature for row in cohort.usable])
-        if shift := classifier.familiarity.shift(signatures, cohort.groups, classifier.layout.unit):
+        signatures, groups = (
+            np.array([rows[number].signature for number in known]),
+            [groups[number] for number in known],
+        )
+        if shift := classifier.familiarity.shift(signatures, groups, classifier.layout.unit):
             warnings.append(
                 f"These samples have shifted as a whole: the typical one {shift}. If the staining or imaging has "
-                "changed, test the model on labelled samples with `clusternet evaluate`."
+                "changed, the study's scores may not hold for them."
             )
     return list(filter(None, warnings))
 
 
-def _groups(classifier: Classifier, cohort: Cohort) -> list[str | None]:
+def _groups(classifier: Classifier, cohort: Cohort, progress: Progress) -> list[str | None]:
     """By row. New data is often sorted into a folder for each patient, which reading takes for a class."""
-    sources = [cohort.sources[row.source] for row in cohort.rows]
-    in_folders = all(source.is_file and source.label == source.path.parent.name for source in sources)
-    if (
-        in_folders
-        and not cohort.options.independent
-        and not {row.label for row in cohort.rows} & set(classifier.classes)
-    ):
+    labelled = [source for source in cohort.sources if source.label is not None]
+    classes = {name.casefold() for name in classifier.classes}
+    are_patients = all(
+        source.is_file
+        and not source.group
+        and source.label in source.path.parts
+        and str(source.label).casefold() not in classes
+        for source in labelled
+    )
+    if labelled and are_patients and not cohort.options.independent:
+        folders = list(dict.fromkeys(str(source.label) for source in labelled))
+        progress.say(f"The folders {listed(folders, 3)} are taken to be groups, such as patients.")
         return [row.label for row in cohort.rows]
     return [row.group for row in cohort.rows]
 
@@ -226,18 +241,20 @@ def call_groups(
         if not len(answered):
             calls.append(GroupCall(group, None, {}, len(own), 0, 0, "none of its samples was classified"))
             continue
-        probabilities = calibration.probabilities(answered)
-        probabilities = probabilities if shares is None else with_frequencies(probabilities, shares)
-        best = int(probabilities.argmax())
-        agreeing, note = int(np.sum(answered.argmax(axis=1) == best)), ""
+        probabilities = calibration.probabilities(answered, shares)
+        votes = np.bincount(answered.argmax(axis=1), minlength=len(probabilities))
+        best, note = int(np.lexsort((votes, probabilities))[-1]), ""
+        agreeing = int(votes[best])
         if 2 * len(answered) <= len(own):
             note = "half or more of its samples were declined or could not be classified"
         elif len(answered) < min(FEWEST_IN_GROUP, calibration.usual_size or FEWEST_IN_GROUP):
             note = f"{counted(len(answered), 'sample')} cannot speak for a group"
-        elif agreeing < LEAST_AGREEMENT * len(answered):
+        elif votes.max() < LEAST_AGREEMENT * len(answered):
             note = "its samples disagree"
         elif probabilities[best] < LEAST_PROBABILITY:
             note = "no class is probable enough"
+        elif agreeing < votes.max():
+            note = "most of its samples point to another class than the likeliest"
         by_class = dict(zip(classifier.classes, probabilities.tolist(), strict=True))
         predicted = None if note else classifier.classes[best]
         calls.append(GroupCall(group, predicted, by_class, len(own), len(answered), agreeing, note))
@@ -273,12 +290,13 @@ def group_table(classes: Sequence[str], calls: Sequence[GroupCall]) -> tuple[lis
 
 
 def _write(out: Path, classes: list[str], predictions: Predictions) -> None:
+    if predictions.groups:
+        _refuse_foreign_file(groups_path(out), "group")
     lines = (
         [own.sample, own.predicted, *probability_cells(own.probabilities, classes), own.note] for own in predictions
     )
     write_table(out, ["sample", "predicted", *(f"p_{name}" for name in classes), "note"], lines)
     if predictions.groups:
-        _refuse_foreign_file(groups_path(out), "group")
         write_table(groups_path(out), *group_table(classes, predictions.groups))
     elif _is_ours(groups_path(out), "group"):  # from other samples
         groups_path(out).unlink()

@@ -40,6 +40,8 @@ class TrainingSet:
 
 def with_trust(classifier: Classifier, training: TrainingSet) -> Classifier:
     order = np.random.default_rng(classifier.seed).permutation(len(training.labels))
+    for kinds in (training.blocks, training.labels):  # so that groups and classes take turns, however rare
+        order = order[_places_among_equals(kinds[order]).argsort(kind="stable")]
     affordable = np.searchsorted(training.localizations[order].cumsum(), MOST_LOCALIZATIONS)
     chosen = np.sort(order[: np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES)])
     copies = _signatures(training, chosen, classifier.seed)
@@ -59,6 +61,12 @@ def with_trust(classifier: Classifier, training: TrainingSet) -> Classifier:
     counts = training.localizations[~out_of_scale(training.localizations)]
     familiar = {"localizations": [float(counts.min()), float(counts.max())]}
     return replace(classifier, familiar=familiar, familiarity=familiarity, calibration=calibration, digests=digests)
+
+
+def _places_among_equals(values: np.ndarray) -> np.ndarray:
+    order, places = values.argsort(kind="stable"), np.empty(len(values), int)
+    places[order] = np.arange(len(values)) - values[order].searchsorted(values[order])
+    return places
 
 
 def _signatures(training: TrainingSet, chosen: np.ndarray, seed: int) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from processes import rows, run
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import clusternet_ray as cn
+from clusternet_ray import trust
 
 QUIET = cn.Progress(quiet=True)
 NAMES = {"negative": "<b>`no`", "positive": "=yes"}
@@ -91,19 +92,26 @@ def test_the_folder_has_a_card_and_no_names(model):
 
 def test_patients_are_called_or_left_undecided(model, tmp_path):
     answers = list(zip(NEW, cn.predict(model, NEW, progress=QUIET), strict=True))
+    answers = [(cell, own) for cell, own in answers if not own.is_declined]
     yes, no = ([cell for cell, own in answers if own.probabilities[name] > 0.7] for name in ("=yes", NAMES["negative"]))
-    groups = {"clear": yes[:5], "lone": yes[5:6], "mixed": yes[6:9] + no[:3], "foreign": NOISE[:3] + yes[9:12]}
+    sureness = {cell: own.probabilities["=yes"] for cell, own in answers}.get
+    groups = {
+        "clear": sorted(yes, key=sureness)[-5:],
+        "lone": yes[5:6],
+        "mixed": yes[:3] + no[:3],
+        "foreign": NOISE[:3] + yes[:3],
+    }
     for group, samples in groups.items():
-        (tmp_path / "data" / group).mkdir(parents=True)
+        (tmp_path / "data" / group / "exports").mkdir(parents=True)
         for number, cell in enumerate(samples):
-            path = tmp_path / "data" / group / f"{number}.csv"
+            path = tmp_path / "data" / group / "exports" / f"{number}.csv"
             np.savetxt(path, cell.points, delimiter=",", header="x [nm],y [nm]", comments="")
     out = tmp_path / "data" / "p.csv"
     for _ in range(2):  # the second time, its own tables lie among the data
         assert "Undecided: 3" in run("predict", model, tmp_path / "data", "--out", out)
     table = {row["group"]: row for row in rows(out.with_name("p_groups.csv"))}
     assert [table["clear"][key] for key in ("predicted", "samples", "agreeing")] == ["'=yes", "5", "5"]
-    assert 0.9 < float(table["clear"]["probability"]) < 0.98
+    assert 0.75 < float(table["clear"]["probability"]) < 0.98
     for group, words in {"lone": "1 sample cannot", "mixed": "disagree", "foreign": "declined"}.items():
         assert table[group]["predicted"] == "undecided" and words in table[group]["note"]
     cn.predict(model, replace(NEW[0], group=None), out, progress=QUIET)
@@ -112,9 +120,10 @@ def test_patients_are_called_or_left_undecided(model, tmp_path):
 
 def test_frequencies_follow_bayess_rule(model, tmp_path):
     equal, rare = (cn.predict(model, NEW[:5], frequencies=own, progress=QUIET) for own in (None, {"=yes": 0.1}))
-    for before, after in zip([*equal, *equal.groups], [*rare, *rare.groups], strict=True):
+    for before, after in zip(equal, rare, strict=True):
         odds = [own.probabilities["=yes"] / own.probabilities[NAMES["negative"]] for own in (before, after)]
         assert odds[1] == pytest.approx(odds[0] / 9)
+    assert rare.groups[0].probabilities["=yes"] < equal.groups[0].probabilities["=yes"]
     for frequencies, message in (
         ({"yes": 0.1}, "Did you mean '=yes'"),
         ({"=yes": 10}, "missing"),
@@ -160,6 +169,29 @@ def test_evaluate_says_when_the_promise_is_not_kept_and_takes_a_single_class(mod
     found = cn.evaluate(model, [cell for cell in NEW if cell.label == "=yes"], tmp_path)
     recognised = np.mean([row["predicted"] == row["label"] for row in rows(tmp_path / "predictions.csv")])
     assert found["auroc"] is None and found["per_class"][1]["sensitivity"]["value"] == pytest.approx(recognised)
+
+
+def test_samples_without_an_answer_never_raise_a_score_and_none_vanishes(model, tmp_path):
+    before = cn.evaluate(model, NEW, tmp_path)
+    wrong = {row["sample"] for row in rows(tmp_path / "predictions.csv") if row["predicted"] != row["label"]}
+    spoilt = [replace(cell, points=cell.points[:2]) if cell.name in wrong else cell for cell in NEW]
+    after = cn.evaluate(model, spoilt, tmp_path)
+    assert wrong and after["auroc"]["value"] < before["auroc"]["value"]
+    found = cn.evaluate(model, spoilt, tmp_path, reading=cn.ReadOptions(min_localizations=10))
+    assert set(found["left_out"]) == wrong and "The quality steps left out" in " ".join(found["statements"])
+    assert (
+        "no answer for 100%"
+        in cn.evaluate(model, changed(lambda points, _: 9 * points, NEW), tmp_path)["statements"][0]
+    )
+
+
+def test_a_rare_class_is_among_the_references(monkeypatch):
+    monkeypatch.setattr(trust, "MOST_SAMPLES", 60)
+    drawn = list(cn.simulate_origami(700))
+    rare = [sample for sample in drawn if sample.label == "O"]
+    known = [sample for sample in drawn if sample.label in ("grid", "three")] + rare[:10]
+    estimator = cn.ClusterNetClassifier({"epochs": 10, "views": 2}, networks=2).fit(known, [s.label for s in known])
+    assert np.mean([reason is not None for reason in estimator.declined(rare[10:])]) < 0.15
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from clusternet_ray.prediction import (
     call_groups,
     classify,
     group_table,
+    is_left_out,
     new_cohort,
     probability_cells,
     warnings_on_all,
@@ -33,6 +34,8 @@ from clusternet_ray.storage import claim_folder, local_path, write_bytes, write_
 from clusternet_ray.study.summary import Estimates
 from clusternet_ray.training.checks import find_copies
 from clusternet_ray.training.splits import number_blocks
+
+MOST_UNANSWERED = 0.25
 
 ClassScores = TypedDict(
     "ClassScores",
@@ -67,6 +70,7 @@ class Evaluation(TypedDict):
     declined_share: float
     unclassified: int
     trained_on: int
+    left_out: list[str]  # by the quality steps
     group_calls: GroupCounts
     promised: dict[str, Any] | None  # the study's scores
     classes: list[str]
@@ -97,11 +101,12 @@ def evaluate(
     raise_problems("The data cannot be used", cohort.doubts)
     seen = set(classifier.digests.tolist())
     is_seen = [bool(row.digest) and int(row.digest, 16) in seen for row in cohort.rows]
-    # A sample that the quality steps leave out would have been left out of the study too.
-    kept = [n for n, row in enumerate(cohort.rows) if not is_seen[n] and (row.localizations or row.unreadable)]
+    kept = [n for n, row in enumerate(cohort.rows) if not (is_seen[n] or is_left_out(row))]
     rows, predictions = [cohort.rows[n] for n in kept], [predictions[n] for n in kept]
     if not any(own.probabilities for own in predictions):
-        why = f"{rows[0].name}: {predictions[0].note}" if rows else "The quality steps leave no sample."
+        why = (
+            f"{rows[0].name}: {predictions[0].note}" if rows else "There is no sample, or the quality steps leave none."
+        )
         why = "The model was trained on these samples. Give it new ones." if any(is_seen) and not rows else why
         raise InputError(f"There is nothing to score. {why}")
 
@@ -111,6 +116,7 @@ def evaluate(
         labels_of[row.group].add(row.label)
     truths = [next(iter(own)) if len(own := labels_of[call.group]) == 1 else None for call in calls]
     found, scored = _score(classifier, rows, predictions, sum(is_seen), _count_calls(calls, truths))
+    found["left_out"] = [row.name for row in cohort.rows if is_left_out(row)]
     found["statements"] = [*_statements(found), *_warnings(classifier, cohort, rows, is_seen)]
     _write_tables(folder, classifier.classes, rows, predictions, calls, truths)
     write_json(folder / "summary.json", found)
@@ -158,10 +164,13 @@ def _score(
     probabilities = np.array([list(own.probabilities.values()) or guess for own in predictions])
     is_answered = np.array([own.predicted is not None for own in predictions])
     answers = np.where(is_answered[:, None], probabilities, guess)
+    # A sample without probabilities ranks last in its own class and first in the others.
+    has_none = np.array([not own.probabilities for own in predictions])
+    ranked = np.where(has_none[:, None], 2 - 3 * np.eye(len(classes))[labels], probabilities)
     predicted = np.where(is_answered, probabilities.argmax(axis=1), -1)
 
     auroc, accuracy = (
-        resample(probabilities, labels, blocks)["auroc"],
+        resample(ranked, labels, blocks)["auroc"],
         resample(answers, labels, blocks)["balanced_accuracy"],
     )
     has_classes, answered_only = len(set(labels)) > 1, None
@@ -194,6 +203,7 @@ def _score(
         "declined_share": declined / len(rows),
         "unclassified": int(np.sum(~is_answered)) - declined,
         "trained_on": trained_on,
+        "left_out": [],
         "group_calls": calls,
         "promised": classifier.provenance.get("study_scores"),
         "classes": classes,
@@ -220,7 +230,7 @@ def _statements(found: Evaluation) -> list[str]:
         groups = f" in {counted(found['groups'], 'group')}" if found["groups"] else ""
         present = sum(own["samples"] > 0 for own in found["per_class"])
         lines = [
-            _conclusion(auroc, accuracy, promised if present == len(found["classes"]) else None),
+            _conclusion(found, auroc, accuracy, promised if present == len(found["classes"]) else None),
             f"On {counted(found['samples'], 'new sample')}{groups}, with 95% intervals: AUROC {interval(auroc)}, "
             f"balanced accuracy {interval(accuracy)}. Guessing would score 0.50 and {1 / len(found['classes']):.2f}.",
         ]
@@ -231,11 +241,17 @@ def _statements(found: Evaluation) -> list[str]:
             f"The study promised AUROC {interval(promised['auroc'])}, balanced accuracy "
             f"{interval(promised['balanced_accuracy'])}."
         )
-    if found["declined"] or found["unclassified"]:
+    if found["declined"]:
         lines.append(
-            f"The model declined {counted(found['declined'], 'sample')} ({found['declined_share']:.0%}) and could not "
-            f"classify {found['unclassified']:,}. They count as errors, except in the AUROC, "
-            "which uses their probabilities."
+            f"The model declined {counted(found['declined'], 'sample')} ({found['declined_share']:.0%}). They count as "
+            "errors, except in the AUROC, which uses their probabilities."
+        )
+    if found["unclassified"]:
+        lines.append(f"{counted(found['unclassified'], 'sample')} could not be classified. They count as errors.")
+    if found["left_out"]:
+        lines.append(
+            f"The quality steps left out {counted(len(found['left_out']), 'sample')} ({listed(found['left_out'], 2)}). "
+            "The scores say nothing about such samples."
         )
     if answered := found["answered_only"]:
         lines.append(f"On the answered samples alone, balanced accuracy is {interval(answered['balanced_accuracy'])}.")
@@ -247,13 +263,13 @@ def _statements(found: Evaluation) -> list[str]:
     return lines
 
 
-def _conclusion(auroc: Estimate, accuracy: Estimate, promised: dict[str, Any] | None) -> str:
-    def falls_short(found: Estimate, before: Estimate) -> bool:
+def _conclusion(found: Evaluation, auroc: Estimate, accuracy: Estimate, promised: dict[str, Any] | None) -> str:
+    def falls_short(now: Estimate, before: Estimate) -> bool:
         """By more than both intervals allow together."""
-        return before["value"] - found["value"] > np.hypot(
-            found["high"] - found["value"], before["value"] - before["low"]
-        )
+        return before["value"] - now["value"] > np.hypot(now["high"] - now["value"], before["value"] - before["low"])
 
+    if (unanswered := (found["declined"] + found["unclassified"]) / found["samples"]) > MOST_UNANSWERED:
+        return f"The model gives no answer for {unanswered:.0%} of these samples, so it does not suit them."
     if promised and (falls_short(auroc, promised["auroc"]) or falls_short(accuracy, promised["balanced_accuracy"])):
         return "On these samples the model does clearly worse than its study promised."
     if auroc["low"] <= 0.5:
@@ -263,7 +279,7 @@ def _conclusion(auroc: Estimate, accuracy: Estimate, promised: dict[str, Any] | 
 
 
 def _warnings(classifier: Classifier, cohort: Cohort, rows: list[Row], is_seen: list[bool]) -> list[str]:
-    lines = warnings_on_all(classifier, cohort)
+    lines = warnings_on_all(classifier, rows, [row.group for row in rows])
     if any(is_seen):
         lines.append(f"Left out {counted(sum(is_seen), 'sample')} that the model was trained on.")
         known = {row.group for row, seen in zip(cohort.rows, is_seen, strict=True) if seen} - {None}

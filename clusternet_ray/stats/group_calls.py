@@ -7,6 +7,7 @@ import numpy as np
 
 from clusternet_ray.stats.scores import balanced_weights, log_softmax
 
+FEWEST_UNITS = 4  # held-out groups of one class each; fewer tell nothing of the next one
 SUREST = 1e-3  # a sample's probability counts as no smaller, so that one cell cannot outvote all others
 SHARED_WITHOUT_GROUPS = 0.5  # of the variance, taken to be the patient's where the training data cannot tell
 
@@ -49,6 +50,7 @@ class GroupCalibration:
         )
         # A gap that few groups suggest may be luck.
         gap = max(0.0, gap - np.sqrt(weights**2 @ (gaps - gap) ** 2))
+        gap *= len(sizes) >= FEWEST_UNITS
         if 2 * len(sizes) > len(labels):
             shared, own, usual = SHARED_WITHOUT_GROUPS * of_means, (1 - SHARED_WITHOUT_GROUPS) * of_means, 0.0
         else:
@@ -56,10 +58,11 @@ class GroupCalibration:
             shared, usual = max(of_means - own * np.mean(1 / sizes), of_means / 4), float(np.median(sizes))
         return cls(float(gap), float(shared), float(own), len(np.unique(blocks)), usual)
 
-    def probabilities(self, of_samples: np.ndarray) -> np.ndarray:
-        """Of one group, with all classes taken to be equally common."""
+    def probabilities(self, of_samples: np.ndarray, frequencies: np.ndarray | None = None) -> np.ndarray:
+        """Of one group. Its samples' probabilities take all classes to be equally common."""
         variance = self.shared + self.own / len(of_samples) + 1e-9
         found = np.exp(log_softmax(self.gap * _log_odds(of_samples).mean(axis=0, keepdims=True) / variance))[0]
+        found = found if frequencies is None else with_frequencies(found, frequencies)
         # The next patient can be of a kind that none of those before was, and no surer answer has been checked.
         unseen = 1 / (self.groups + 2)
         return (1 - unseen) * found + unseen / len(found)

@@ -28,3 +28,10 @@ def test_many_cells_do_not_make_a_patient_certain_and_no_gap_means_no_call():
         1 / (1 + (3 / 7) ** 1.5), abs=0.06
     )  # by Bayes's rule, from the true gap and variances
     assert GroupCalibration.fit(*patients(random, 40, 6, 2, gap=0)).probabilities(leaning)[1] < LEAST_PROBABILITY - 0.1
+
+
+def test_a_rare_class_can_still_be_called_and_a_common_one_is_not_certain():
+    calibration = GroupCalibration(gap=3, shared=1, own=1, groups=12, usual_size=5)
+    for sure in ([0.001, 0.999], [0.999, 0.001]):
+        found = calibration.probabilities(np.tile(sure, (50, 1)), np.array([0.9, 0.1]))
+        assert found[np.argmax(sure)] == pytest.approx(1 - 0.5 / 14, abs=1e-3)

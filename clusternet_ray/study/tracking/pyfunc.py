@@ -5,6 +5,7 @@ that one, so it uses only the package's public names.
 """
 
 import re
+import warnings
 from typing import Any
 
 import mlflow
@@ -31,7 +32,10 @@ class ClusterNetModel(PythonModel):
 
         classes, rows = self.classifier.classes, []
         frames = [table.reset_index(drop=True) for _, table in tables]
-        for found in cn.predict(self.classifier, frames, progress=cn.Progress(quiet=True)):
+        predictions = cn.predict(self.classifier, frames, progress=cn.Progress(quiet=True))
+        for warning in predictions.warnings:
+            warnings.warn(warning, stacklevel=2)
+        for found in predictions:
             rows.append(
                 [named(found.sample), found.predicted, *map(found.probabilities.get, classes), named(found.note)]
             )
