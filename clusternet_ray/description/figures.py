@@ -104,7 +104,8 @@ def finding_figure(description: Description, difference: Difference) -> Figure:
         if side < whole:
             centre = _typical_place(description.measured[row].nanoclusters[channel], column, sample.points, centre)
         draw_crop(axes, sample, centre, side, legend=axes is panels[-1])
-        axes.set_title(f"{shortened(name, 30)}\n{shortened(sample.name, 36)}", fontsize=8)
+        axes.set_title(shortened(name, 30), fontsize=9)
+        axes.set_xlabel(shortened(sample.name, 36), fontsize=8)
     return figure
 
 

@@ -12,6 +12,7 @@ from clusternet_ray.samples import Layout
 from clusternet_ray.stats.relabelling import SIGNIFICANCE
 
 ALIKE = 0.6  # measures that correlate this much among the groups of a class say the same thing
+LARGE_RATIO = 1.5  # of an imaging measure: matching the classes in it is then an extrapolation
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,14 @@ def _likeness(difference: Difference, finding: Finding) -> float:
 def explained_by_imaging(differences: Sequence[Difference]) -> list[Difference]:
     lost = (own for own in differences if own.p_unmatched <= SIGNIFICANCE and not own.is_significant)
     return sorted(lost, key=lambda own: -own.strength)
+
+
+def imaging_hints(findings: Sequence[Finding], differences: Sequence[Difference]) -> list[Difference]:
+    """Large differences in imaging that are no finding themselves, but may lie behind a finding of structure."""
+    matched = {(own.lead.contrast, name) for own in findings for name in own.lead.matched_in}
+    hints = (own for own in differences if (own.contrast, own.column.measure) in matched and not own.is_significant)
+    large = (own for own in hints if own.is_relative and max(own.means) >= LARGE_RATIO * min(own.means))
+    return sorted((own for own in large if own.low * own.high > 0), key=lambda own: -own.strength)
 
 
 def amounts(values: Sequence[float], column: Column, layout: Layout, joint: str = " against ") -> str:

@@ -18,7 +18,7 @@ from clusternet_ray.description.description import (
     write_tables,
 )
 from clusternet_ray.description.figures import finding_figure, overview_figure
-from clusternet_ray.description.findings import Finding, amounts, explained_by_imaging, sentence, subject
+from clusternet_ray.description.findings import Finding, amounts, explained_by_imaging, imaging_hints, sentence, subject
 from clusternet_ray.description.measures import spot_radius
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.messages import Progress, counted, listed
@@ -91,7 +91,7 @@ def describe(
         images=gallery.images,
     )
     write_bytes(folder / PAGE, page)
-    statements = [*(own["sentence"] for own in found["findings"]), *found["remarks"]]
+    statements = [*found["cautions"], *(own["sentence"] for own in found["findings"]), *found["remarks"]]
     return Described(folder / PAGE, description.scales.nanocluster, layout.unit, statements, len(description.rows))
 
 
@@ -140,6 +140,10 @@ def publish_findings(description: Description, gallery: Gallery) -> dict[str, An
         remarks.append(f"differences.csv lists {counted(hidden, 'further finding')}.")
     length = Column("nanocluster_radius")
     return {
+        "cautions": [
+            f"Differences in imaging could be behind the findings below. {sentence(own, layout)}"
+            for own in imaging_hints(structure[:SHOWN_FINDINGS], description.differences)[:1]
+        ],
         "findings": shown,
         "remarks": remarks,
         "scale": amounts([description.scales.nanocluster], length, layout),

@@ -23,8 +23,8 @@ from clusternet_ray.training.recipe import AUTOMATIC, CHOICES, OPTIONS, Recipe, 
 MAX_TRIALS = 100_000
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries the spaces inside the package, a checkout beside it.
-SHIPPED = next(path for path in (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces") if path.is_dir())
+# A wheel carries the spaces inside the package, a checkout beside it. A registered model's copy may have none.
+SHIPPED = (_PACKAGE if (_PACKAGE / "search_spaces").is_dir() else _PACKAGE.parent) / "search_spaces"
 _AUTO = re.compile(r"auto(?:\s*(?P<operator>[*/])\s*(?P<number>\d*\.?\d*[1-9]\d*\.?\d*))?")
 
 Entries = dict[str, tuple[yaml.Node, str]]  # key: its value, and the file and line that it stands on

@@ -152,3 +152,9 @@ def test_the_real_islets_lose_their_beta_cells(real_data, tmp_path):
     reading = cn.ReadOptions(channels=("alpha", "beta", "delta", "other"))
     first = cn.describe(real_data / "islets", tmp_path, reading=reading, progress=QUIET).statements[0]
     assert "'beta'" in first and "lower in 'Long-duration'" in first
+
+
+def test_the_real_dyes_open_with_their_imaging(real_data, tmp_path):
+    first = cn.describe(real_data / "cells" / "dye.csv", tmp_path, progress=QUIET).statements[0]
+    assert first.startswith("Differences in imaging could be behind the findings below.") and "dye647" in first
+    assert "Differences in imaging could be behind" in (tmp_path / "describe.html").read_text()

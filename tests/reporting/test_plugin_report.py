@@ -43,11 +43,12 @@ def results(monkeypatch):
     stored = Results.read(STORED)
     grid = [{"clustering": "tiles", "model": "pooling", "side": s, "fewest": n} for s in (10, 20, 30) for n in (3, 4)]
     trials = [replace(stored.best, number=n, values=Recipe.from_values(own).values()) for n, own in enumerate(grid, 1)]
-    return replace(stored, trials=trials, best=trials[0], nested=replace(stored.nested, chosen=trials[:1] * 3))
+    nested = replace(stored.nested, chosen=dict.fromkeys(stored.nested.chosen, trials[0]))
+    return replace(stored, trials=trials, best=trials[0], splits=[nested])
 
 
 def test_methods_describe_them(results):
-    text = " ".join(methods(results, with_importance=True).paragraphs)
+    text = " ".join(methods(results, {"scale": "", "is_tested": False}, with_importance=True).paragraphs)
     assert "clustered with square tiles (side = 10 nm, fewest = 3), and" in text
     assert "classified by plain pooling. It was" in text
     assert not any(word in text for word in ("rotated", "torch-geometric", "LocNet"))

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -149,13 +150,17 @@ def test_an_exported_fold_predicts_what_it_did_in_the_study(grid, tmp_path):
     np.testing.assert_allclose(found, study.trials()[1].outputs(1)["test"], atol=1e-5)
 
 
-def test_a_registered_model_predicts_through_mlflow(moved, tmp_path):
+def test_a_registered_model_predicts_through_mlflow(moved, tmp_path, monkeypatch):
     import mlflow
     import pandas as pd
 
     model, samples = export(moved[1], tmp_path / "model", register="origami"), list(simulate_origami(3, seed=5))
     client, _ = Store.of(Study.open(moved[1])).connect()
+    monkeypatch.setattr(sys, "path", list(sys.path))
     loaded = mlflow.pyfunc.load_model(client.get_model_version_download_uri("origami", 1))
+    # MLflow has put the model's copy of the package first, so that is what the caller's workers would now import.
+    assert sys.path[0].endswith("code")
+    subprocess.run([sys.executable, "-B", "-c", "import clusternet_ray.study.design"], cwd=sys.path[0], check=True)
     frame = pd.concat(pd.DataFrame(s.points, columns=["x [nm]", "y [nm]"]).assign(sample=s.name) for s in samples)
     found = loaded.predict(frame)[[f"p_{name}" for name in model.classes]]
     np.testing.assert_allclose(found, model.probabilities(model.graphs(samples)))
@@ -274,7 +279,7 @@ RESERVED = {"samples": 9, "classes": 7, "auroc": GOOD, "balanced_accuracy": GOOD
         ({"verdict": "not shown"}, "Take that as a hint"),
         ({"verdict": "not shown"}, "a next study needs about"),
         ({"verdict": "confounded"}, "Do not trust the model's scores"),
-        ({"batches": {"within_batch": POOR, "unseen_batch": None}}, "It may rely on the batch"),
+        ({"batches": {"within_batch": POOR, "unseen_batch": None, "apart": []}}, "It may rely on the batch"),
         ({"baselines": BLIND | {"radius": BLIND["radius"] | {"auroc_gain": NO_GAIN}}}, "sees only the sample's radius"),
         ({"reserved": RESERVED | {"auroc": POOR}}, "does not confirm"),
         ({"reserved": RESERVED | {"balanced_accuracy": POOR}}, "with many errors"),
