@@ -22,6 +22,7 @@ from .simulate import simulate_cells as simulate_cells
 from .simulate import simulate_origami as simulate_origami
 from .study.compute.resources import Resources as Resources
 from .study.export import export as export
+from .study.optuna_view import optuna_study as optuna_study
 from .study.status import trials as trials
 from .study.sweep import sweep as sweep
 from .study.ui import ui as ui

@@ -33,6 +33,7 @@ from clusternet_ray.storage import (
 )
 from clusternet_ray.training.fit import load_network, torch_threads
 from clusternet_ray.training.recipe import Recipe
+from clusternet_ray.workers import granted_cpus
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 
@@ -71,7 +72,7 @@ class Classifier:
         """(samples, classes). All classes are equally likely for a sample without clusters."""
         packed = self._exact_networks[0].pack(graphs)
         views = graphs.graphs_of(np.arange(len(graphs) // graphs.views))
-        with torch_threads(1), ThreadPoolExecutor(os.cpu_count()) as pool:  # the batches are too small to share out
+        with torch_threads(1), ThreadPoolExecutor(granted_cpus()) as pool:  # the batches are too small to share out
             return np.mean(list(pool.map(lambda net: net.probabilities(packed, views), self._exact_networks)), axis=0)
 
     @torch.no_grad()

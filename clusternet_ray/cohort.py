@@ -28,7 +28,7 @@ R = TypeVar("R")
 Data = Path | str | Sample | Iterable[Any]  # a file, folder or manifest, or samples, arrays and data frames
 Reader = Callable[[Source, ReadOptions], list[Row]]
 Batch = list[tuple[int, Source]]  # sources, with their places in the cohort
-# Where the work runs: `map` for this process, `in_workers` for local processes, `Cluster.spread` for Ray Data.
+# Where the work runs: `map` here, `in_workers` in local processes, those of `spreading` on Ray Data.
 Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 PARALLEL_BATCHES = 6  # below this, starting worker processes costs more than it saves

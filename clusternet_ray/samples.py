@@ -129,6 +129,10 @@ class Source(NamedTuple):
         return self.content
 
     @property
+    def files(self) -> list[Path]:
+        return [self.path] if self.is_file else []
+
+    @property
     def sample(self) -> Sample | None:
         return self.content if isinstance(self.content, Sample) else None
 

@@ -29,6 +29,7 @@ OWNER_ONLY_FOLDER, OWNER_ONLY_FILE = 0o700, 0o600
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):[/\\]")
 
 Arrays = dict[str, np.ndarray]
+Stored = tuple[Arrays, dict[str, Any]]  # what a safetensors file of ours holds: its arrays and its notes
 
 _FORMULA = re.compile(r"'*\s*(?![+-]?\d*\.?\d*$)[=+\-@]")
 
@@ -97,7 +98,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Mapping[st
     write_bytes(path, safetensors.numpy.save(stored, header))
 
 
-def read_stored(path: Path, prefix: str = "") -> tuple[Arrays, dict[str, Any]]:
+def read_stored(path: Path, prefix: str = "") -> Stored:
     """The arrays whose names start with `prefix`, without it, and the notes.
 
     Both come from one opening of the file, so they belong together even if it is replaced meanwhile.

@@ -39,6 +39,14 @@ def keep_freed_memory() -> None:
     bytes(32_000_000)
 
 
+def granted_cpus() -> int:
+    """The CPUs that an affinity mask, a container's limit or SLURM leaves to this process."""
+    from joblib.externals import loky  # slow to import
+
+    of_slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or ""
+    return min(loky.cpu_count(), int(of_slurm)) if of_slurm.isdecimal() else loky.cpu_count()
+
+
 def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int], limit: float = BATCH_BYTES) -> list[list[T]]:
     """Consecutive batches, large enough to be worth sending to a worker and small enough to share the work evenly."""
     batches: list[list[T]] = []
@@ -54,9 +62,7 @@ def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int], limit: flo
 
 def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
     """`map` in worker processes, which stay only a few jobs ahead of the caller, so that results do not pile up."""
-    from joblib.externals import loky  # slow to import, and small inputs never come here
-
-    workers = min(loky.cpu_count(), MAX_WORKERS)
+    workers = min(granted_cpus(), MAX_WORKERS)
     if workers == 1 or multiprocessing.current_process().daemon:  # such a process may start no others
         yield from map(function, jobs)
         return

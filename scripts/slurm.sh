@@ -3,7 +3,7 @@
 #
 #     sbatch scripts/slurm.sh DATA --out STUDY [other options of clusternet sweep]
 #
-# Activate the environment first. It, DATA and STUDY must be on storage that all nodes share.
+# Activate the environment first. It must be on storage that all nodes share.
 # A pre-empted job is requeued and resumes by itself. After the time limit, submit it again.
 #SBATCH --job-name=clusternet
 #SBATCH --nodes=2

@@ -22,7 +22,7 @@ SLOW_PATHS = (
     "tests/training/test_training.py::test_quick_on_real_",
     "tests/training/test_training.py::test_z_and_channels_",
 )
-QUICK_PATHS = ("tests/study/test_spaces.py",)
+QUICK_PATHS = ("tests/study/test_spaces.py", "tests/study/test_resources.py")
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -86,7 +86,7 @@ def test_a_deadline_ends_a_pass_between_batches(data):
 
 
 def test_a_sweep_in_another_thread_stops_reading_when_its_time_is_up(tmp_path, monkeypatch):
-    monkeypatch.setattr("clusternet_ray.study.localizations.write_shards", lambda *_: time.sleep(0.6))
+    monkeypatch.setattr("clusternet_ray.study.localizations.as_shards", lambda *_: time.sleep(0.6) or {})
     with ThreadPoolExecutor(1) as pool:
         sweep = pool.submit(cn.sweep, list(cn.simulate_origami(14)), tmp_path / "study", "quick", minutes=0.01)
         with pytest.raises(cn.Unfinished, match="have not all been read"):

@@ -16,7 +16,7 @@ from clusternet_ray.model_card import caution
 from clusternet_ray.samples import Row, samples_of
 from clusternet_ray.storage import claim_folder, is_whole, local_path, write_bytes
 from clusternet_ray.study.choice import preferred_trial
-from clusternet_ray.study.compute.jobs import fit_trial
+from clusternet_ray.study.compute.jobs import fit_here
 from clusternet_ray.study.folder import SUMMARY, Study, Trial, cut_outward_links, is_writable
 from clusternet_ray.study.graph_cache import load_graphs
 from clusternet_ray.study.results import read_summary, score_reserved, trial_classifier
@@ -148,7 +148,7 @@ def _refitted(study: Study, trial: Trial) -> Classifier:
             cut_outward_links(study.folder)
         elif not is_whole(trial.fold_path(study.all_folds)):
             trial = replace(trial, folder=Path(scratch))
-        fit_trial(study, trial, [study.all_folds], "cuda" if torch.cuda.is_available() else "cpu")
+        fit_here(study, trial, [study.all_folds], "cuda" if torch.cuda.is_available() else "cpu")
         return trial_classifier(study, trial, [study.all_folds])
 
 

@@ -20,6 +20,7 @@ from clusternet_ray.settings import Values
 from clusternet_ray.stats.scores import Metric, mean_of_known, merit
 from clusternet_ray.storage import (
     Arrays,
+    Stored,
     is_whole,
     local_path,
     read_arrays,
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from clusternet_ray.graphs.neighbourhoods import Rings
 
 # What commands make again when it is missing.
-REPLACEABLE = ("mlflow.db*", "artifacts", "figures", "cache", "*.log", ".lock", ".mlflow.lock")
+REPLACEABLE = ("mlflow.db*", "artifacts", "figures", "cache", "tune", "*.log", ".lock", ".mlflow.lock")
 
 State = Literal["unfinished", "complete", "pruned", "failed"]
 Split = Literal["val", "test"]
@@ -136,8 +137,18 @@ class Trial:
     def fold_path(self, fold: int) -> Path:
         return self.folder / f"fold-{fold}.safetensors"
 
+    def checkpoint_path(self, fold: int) -> Path:
+        return self.folder / f"resume-{fold}.safetensors"
+
+    def store_fold(self, fold: int, file: Stored) -> None:
+        write_arrays(self.fold_path(fold), *file)
+        self.checkpoint_path(fold).unlink(missing_ok=True)
+
+    def store_checkpoint(self, fold: int, file: Stored) -> None:
+        write_arrays(self.checkpoint_path(fold), *file)
+
     def collect(self, folds: int) -> list[int]:
-        """Take in the folds that workers have saved, and return those that are missing or damaged."""
+        """Take in the folds that are saved, and return those that are missing or damaged."""
         missing = [fold for fold in range(folds) if not is_whole(self.fold_path(fold))]
         self.folds = [cast(FoldRecord, read_notes(self.fold_path(n))) for n in range(folds) if n not in missing]
         return missing
@@ -171,9 +182,7 @@ class Trial:
         return merit(auroc, loss or 0.0, self.mean("val", "classified", folds) or 0.0)
 
     def plugin_packages(self) -> dict[str, str]:
-        """The versions of the packages that bring its clustering and its model, once those are loaded."""
-        clustering, model = str(self.values["clustering"]), str(self.values["model"])
-        return package_of("clustering", clustering) | package_of("model", model)
+        return plugin_packages(self.values)
 
     def describe(self, names: Sequence[str]) -> str:
         """Those of these settings that it has, as in "k=12 width=48"."""
@@ -183,6 +192,11 @@ class Trial:
                 value = self.values[name]
                 parts.append(f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}")
         return " ".join(parts)
+
+
+def plugin_packages(values: Values) -> dict[str, str]:
+    """The versions of the packages that bring a trial's clustering and model, once those are loaded."""
+    return package_of("clustering", str(values["clustering"])) | package_of("model", str(values["model"]))
 
 
 def varied_settings(configurations: Sequence[Values]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from clusternet_ray.cohort import Cohort, Runner
 from clusternet_ray.messages import Progress
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.samples import History, Layout, Row, Sample, Source, with_samples
-from clusternet_ray.storage import fingerprint, is_whole, read_stored, write_arrays
+from clusternet_ray.storage import Stored, fingerprint, is_whole, read_stored, write_arrays
 from clusternet_ray.workers import in_batches
 
 SHARDS = "localizations"
@@ -24,13 +23,15 @@ def copy_into_study(
 ) -> None:
     """Read the cohort and write its shards. If the deadline passes before the last batch, it stays unread."""
     is_large = cohort.is_on_disk and len(cohort.portions()) >= SHARED_BATCHES
-    store = partial(write_shards, folder / SHARDS)
-    for _ in cohort.map(store, runner=spread if is_large else map, progress=progress, deadline=deadline):
-        pass
+    for _, shards in cohort.map(as_shards, runner=spread if is_large else map, progress=progress, deadline=deadline):
+        for name, file in shards.items():
+            if not is_whole(folder / SHARDS / name):
+                write_arrays(folder / SHARDS / name, *file)
 
 
-def write_shards(folder: Path, rows: list[Row]) -> None:
-    """Store the samples, and note in their rows what the study needs to know of them."""
+def as_shards(rows: list[Row]) -> dict[str, Stored]:
+    """The samples' files by name. Their rows are given what the study needs to know of them."""
+    shards = {}
     for members in in_batches(with_samples(rows), lambda member: member[1].points.nbytes):
         for row, sample in members:
             row.measure(sample)
@@ -39,13 +40,14 @@ def write_shards(folder: Path, rows: list[Row]) -> None:
         for row, _ in members:
             row.shard = shard
         # Samples of different layouts are refused once all have been read.
-        if len({row.layout for row, _ in members}) == 1 and not is_whole(folder / shard):
-            _write(folder / shard, [sample for _, sample in members])
+        if len({row.layout for row, _ in members}) == 1:
+            shards[shard] = _packed([sample for _, sample in members])
+    return shards
 
 
 def read_shard(source: Source, options: ReadOptions) -> list[Row]:
     """The samples, marked as having been through the study's reading options. Labels and groups are in its table."""
-    arrays, notes = read_stored(source.path)
+    arrays, notes = read_stored(source.path) if source.is_file else source.content
     layout = Layout.from_json(notes)
     rows, start = [], 0
     for name, size in zip(notes["names"], arrays["sizes"].tolist(), strict=True):
@@ -70,7 +72,7 @@ def _checksum(sample: Sample) -> str:
     return checksum.hexdigest()
 
 
-def _write(path: Path, samples: Sequence[Sample]) -> None:
+def _packed(samples: Sequence[Sample]) -> Stored:
     arrays = {
         "points": np.concatenate([sample.points for sample in samples], dtype=np.float64),
         "sizes": np.array([len(sample.points) for sample in samples]),
@@ -78,4 +80,4 @@ def _write(path: Path, samples: Sequence[Sample]) -> None:
     channels = [sample.channels for sample in samples if sample.channels is not None]
     if channels:
         arrays["channels"] = np.concatenate(channels).astype(np.int32)
-    write_arrays(path, arrays, {"names": [sample.name for sample in samples], **vars(samples[0].layout)})
+    return arrays, {"names": [sample.name for sample in samples], **vars(samples[0].layout)}

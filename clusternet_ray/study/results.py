@@ -13,9 +13,10 @@ from clusternet_ray.classifier import Classifier
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.stats.scores import predicted_classes
+from clusternet_ray.stats.settings import SettingEffect, setting_effects
 from clusternet_ray.storage import read_arrays, write_arrays, write_json, write_table
 from clusternet_ray.study.choice import preferred_trial
-from clusternet_ray.study.folder import RESERVED_OUTPUTS, SUMMARY, Study, Trial
+from clusternet_ray.study.folder import RESERVED_OUTPUTS, SUMMARY, Study, Trial, varied_settings
 from clusternet_ray.study.graph_cache import load_graphs
 from clusternet_ray.study.scoring import OutOfFold, first_views, out_of_fold, reserved_scores, statistics
 from clusternet_ray.study.summary import Reserved, Summary, UnscoredReserved
@@ -162,6 +163,15 @@ class Results:
     @property
     def complete(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.state == "complete"]
+
+    @cached_property
+    def setting_effects(self) -> list[SettingEffect]:
+        """On the validation AUROC of the complete trials, in the first split's folds that have one."""
+        trials = self.complete
+        aurocs = [[fold["val"]["auroc"] for fold in trial.folds[: self.study.folds]] for trial in trials]
+        scores, configurations = np.array(aurocs, float), [trial.values for trial in trials]
+        scores = scores[:, np.isfinite(scores).all(axis=0)]
+        return setting_effects(varied_settings(configurations), configurations, scores) if scores.size else []
 
     @cached_property
     def classifiers(self) -> list[Classifier]:

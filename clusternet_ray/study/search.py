@@ -95,9 +95,6 @@ class Proposer:
 
     def _ask(self, fixed: Values | None) -> Values:
         """Optuna's next configuration, or `fixed` made known to it. A repeat is returned as empty."""
-        if fixed and self.space.search != "tpe":
-            self._asked[fingerprint(fixed)] = self._optuna.ask()
-            return fixed
         if fixed:
             self._optuna.enqueue_trial(fixed)
         asked = self._optuna.ask()

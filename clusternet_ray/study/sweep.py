@@ -1,13 +1,13 @@
 """`sweep`: from data and a space to a finished study, within the time allowed."""
 
 import math
-import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,8 +18,9 @@ from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.settings import Setting
 from clusternet_ray.storage import PARTIAL_SUFFIX, claim_folder, local_path
 from clusternet_ray.study.compute.cluster import Cluster
-from clusternet_ray.study.compute.resources import Resources, allocate
+from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.compute.schedule import Schedule, reopen_trials
+from clusternet_ray.study.compute.spreading import read_files, read_shards
 from clusternet_ray.study.design import open_study
 from clusternet_ray.study.folder import DESCRIPTION, Search, Study, Trial, exclusively
 from clusternet_ray.study.graph_cache import cache_path, prepare_graphs
@@ -134,16 +135,14 @@ def sweep(
     searched = replace(searched, trials=trials or searched.trials)
     tracking_uri = tracking_uri or server_from_environment()
     split_login(tracking_uri)
-    paths = [local_path(data, "DATA").absolute()] if isinstance(data, str | os.PathLike) else []
-    cluster = Cluster(resources or Resources(), folder, paths, progress)
+    cluster = Cluster(resources or Resources(), progress)
     with _working_in(folder), cluster, budget.enforced(folder):
         cohort = Cohort.find(data, reading or ReadOptions(), with_imaging=True)
-        copy_into_study(cohort, folder, cluster.spread, progress, budget.for_work)
+        copy_into_study(cohort, folder, partial(read_files, cluster), progress, budget.for_work)
         if not cohort.is_read:
             raise budget.time_is_up(folder)
         study = open_study(folder, cohort, searched, seed, folds, repeats)
         del cohort  # the study has its own
-        cluster.release_data()
         return run_trials(study, searched, cluster, tracking_uri, budget, progress)
 
 
@@ -249,24 +248,25 @@ def _train(
     progress.say("Starting Ray and building graphs.")
     wanted = [settings for values in proposer.waiting for settings in Recipe.from_values(values).graph_sets]
     large = any(model.is_large for model in proposer.space.models())
-    allocation = allocate(cluster.resources, cluster.nodes, proposer.total * study.all_folds, large)
-    refusals = prepare_graphs(study, wanted, cluster.spread, progress, deadline)
+    cluster.plan(proposer.total * study.all_folds, large, deadline)
+    spread = partial(read_shards, cluster)
+    refusals = prepare_graphs(study, wanted, spread, progress, deadline) if time.monotonic() < deadline else {}
     if time.monotonic() > deadline:
         return False
-    progress.say(f"Training with {allocation}.")
+    progress.say(f"Training with {cluster.allocation()}.")
 
     def prepare(trial: Trial) -> str | None:
         graph_sets = Recipe.from_values(trial.values).graph_sets
         paths = [cache_path(study, settings) for settings in graph_sets]
         if not refusals.keys() & paths:
-            refusals.update(prepare_graphs(study, graph_sets, cluster.spread, Progress(quiet=True)))
+            refusals.update(prepare_graphs(study, graph_sets, spread, Progress(quiet=True)))
         return next((refusals[path] for path in paths if path in refusals), None)
 
     from clusternet_ray.study.compute.tuning import run_schedule  # a finished study can spare Tune's slow import
 
-    schedule = Schedule(study, earlier, proposer, allocation, prepare, _reporter(study, proposer, tracker, progress))
+    schedule = Schedule(study, earlier, proposer, prepare, _reporter(study, proposer, tracker, progress))
     cluster.is_busy = True
-    run_schedule(schedule, cluster, deadline, tracker.start)
+    run_schedule(schedule, cluster, deadline)
     return schedule.is_done
 
 
@@ -279,7 +279,7 @@ def _reporter(study: Study, proposer: Proposer, tracker: Tracker, progress: Prog
     def report(trial: Trial) -> None:
         settled[trial.number] = len(trial.folds) if trial.state == "unfinished" else study.all_folds
         if trial.state != "unfinished":
-            tracker.submit(trial)
+            tracker.submit(replace(trial))  # a copy, since another thread reads it
             result = trial.error or f"validation AUROC {trial.mean('val', 'auroc') or 0:.3f}"
             name = f"Trial {trial.number} {trial.describe(tracker.varied)}".strip()
             progress.say(f"{name}: {trial.state}, {result}")

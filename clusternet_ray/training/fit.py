@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from clusternet_ray.models import Network
 from clusternet_ray.models.batches import Packed
 from clusternet_ray.samples import Layout, Sample
 from clusternet_ray.stats.scores import balanced_loss, balanced_weights, log_softmax
-from clusternet_ray.storage import Arrays, is_whole, read_stored, with_prefix, write_arrays
+from clusternet_ray.storage import Arrays, Stored, with_prefix
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.splits import Fold
 from clusternet_ray.training.steps import Stepper, step_rates
@@ -102,6 +101,14 @@ class FittedFold:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Checkpoints:
+    """The progress of unfinished folds, by their numbers."""
+
+    earlier: Mapping[int, Stored]
+    save: Callable[[int, Stored], None]
+
+
 def load_network(recipe: Recipe, layout: Layout, classes: int, weights: Mapping[str, np.ndarray]) -> Network:
     with torch.random.fork_rng(devices=[]):
         network = recipe.architecture.build(layout, classes)
@@ -113,12 +120,12 @@ def fit_folds(
     task: Task,
     folds: Sequence[Fold],
     device: str = "cpu",
-    checkpoints: Mapping[int, Path] | None = None,
+    checkpoints: Checkpoints | None = None,
     deadline: float = math.inf,
 ) -> Iterator[tuple[Fold, FittedFold]]:
     """Yield each fold as it finishes.
 
-    A fold with a path in `checkpoints` saves its progress there and resumes from it. Once `time.monotonic()` passes
+    With `checkpoints`, a fold resumes from its earlier progress and saves the new. Once `time.monotonic()` passes
     `deadline`, it saves after the current step and raises OutOfTime.
     """
     networks = [_new_network(task, fold).to(device) for fold in folds]
@@ -126,8 +133,7 @@ def fit_folds(
     if packed.device.type == "cuda":
         torch.cuda.synchronize(packed.device)
     fits = [
-        _Fit(task, fold, network, packed, (checkpoints or {}).get(fold.number), deadline)
-        for fold, network in zip(folds, networks, strict=True)
+        _Fit(task, fold, network, packed, checkpoints, deadline) for fold, network in zip(folds, networks, strict=True)
     ]
     try:
         yield from _take_turns(list(fits))
@@ -172,9 +178,9 @@ def _new_network(task: Task, fold: Fold) -> Network:
 
 class _Fit:
     def __init__(
-        self, task: Task, fold: Fold, network: Network, packed: Packed, checkpoint: Path | None, deadline: float
+        self, task: Task, fold: Fold, network: Network, packed: Packed, checkpoints: Checkpoints | None, deadline: float
     ) -> None:
-        self.task, self.fold, self.network, self.packed, self.checkpoint = task, fold, network, packed, checkpoint
+        self.task, self.fold, self.network, self.packed, self.checkpoints = task, fold, network, packed, checkpoints
         self.training, self.deadline = task.recipe.training, deadline
         self._stream = torch.cuda.Stream(packed.device) if packed.device.type == "cuda" else None
         with self.stream():
@@ -224,8 +230,8 @@ class _Fit:
                 self.network.train()
             for step in range(first_step, steps):
                 self.stepper(integers[step], numbers[step], self.packed.rows(candidates[batches[step]]))
-                if self.checkpoint and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
-                    self._save(self.checkpoint, epoch - 1, step + 1)
+                if self.checkpoints and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
+                    self.checkpoints.save(self.fold.number, self._progress(epoch - 1, step + 1))
                     saved_at = time.monotonic()
                     if saved_at > self.deadline:
                         raise OutOfTime
@@ -272,21 +278,21 @@ class _Fit:
     def _load(self, weights: Arrays) -> None:
         self.network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
 
-    def _save(self, path: Path, epochs: int, steps: int) -> None:
+    def _progress(self, epochs: int, steps: int) -> Stored:
         arrays = {f"now.{name}": array for name, array in self._weights().items()}
         arrays |= {f"best.{name}": array for name, array in self.best.items()}
-        arrays["moments"] = self.stepper.optimizer.moments.cpu().numpy()
+        arrays["moments"] = self.stepper.optimizer.moments.to("cpu", copy=True).numpy()
         position = {"epoch": epochs, "steps": steps, "loss_sum": self.stepper.loss_sum.item()}
-        write_arrays(path, arrays, position | {"curve": self.curve, "seconds": self.seconds})
+        return arrays, position | {"curve": list(self.curve), "seconds": self.seconds}
 
     def _resume(self) -> tuple[int, int]:
         """The epochs already done, and the steps of the next one."""
-        if not (self.checkpoint and is_whole(self.checkpoint)):
+        if not self.checkpoints or self.fold.number not in self.checkpoints.earlier:
             return 0, 0
-        arrays, notes = read_stored(self.checkpoint)
+        arrays, notes = self.checkpoints.earlier[self.fold.number]
         self._load(with_prefix(arrays, "now."))
         self.best = with_prefix(arrays, "best.")
         self.stepper.optimizer.moments.copy_(torch.from_numpy(arrays["moments"]))
-        self.curve, self.seconds = notes["curve"], notes["seconds"]
+        self.curve, self.seconds = list(notes["curve"]), notes["seconds"]
         self.stepper.loss_sum.fill_(notes.get("loss_sum", 0))  # format 1 saved only between epochs
         return notes["epoch"], notes.get("steps", 0)

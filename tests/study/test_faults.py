@@ -97,7 +97,7 @@ def test_memory_runs_out_and_then_the_disk(grid, tmp_path):
 
     with Background(command, tmp_path / "log") as sweep:
         sweep.until(lambda: fold_files(study))
-        wait_for(lambda: sweep.titled("ray::Worker"))[0].rlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        psutil.Process(sweep.process.pid).rlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))  # less than a fold
         assert sweep.finish() == 2
         assert "run the same command again" in sweep.log.read_text()
     saved = fold_files(study)

@@ -2,7 +2,6 @@ import pytest
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.settings import declared
-from clusternet_ray.study.compute.resources import Allocation, Node, Resources, allocate
 from clusternet_ray.study.folder import Trial
 from clusternet_ray.study.search import Proposer
 from clusternet_ray.study.spaces import load_space, shipped_spaces, space_text
@@ -138,30 +137,6 @@ def test_a_setting_has_one_range_whichever_model_declares_it():
             assert ranges.setdefault(name, rule.allowed) == rule.allowed
 
 
-GPU_NODES = [Node("a", 16, 4, True), Node("b", 16, 4, True), Node("head", 2, 0, False)]
-
-
-@pytest.mark.parametrize(
-    ("resources", "nodes", "expected"),
-    [
-        (Resources(), [Node("laptop", 4, 0, True)], Allocation(1, 0, 4, 4)),
-        (Resources(), [Node("server", 20, 0, True)], Allocation(4, 0, 5, 5)),
-        (Resources(), GPU_NODES, Allocation(1, 0.5, 16, 8)),
-        (Resources(gpus_per_trial=0.25, gpus=2), GPU_NODES, Allocation(1, 0.25, 8, 2)),
-        (Resources(gpus=0, cpus=6, cpus_per_trial=2), GPU_NODES, Allocation(2, 0, 3, 3)),
-        (Resources(), [Node("torch without CUDA", 4, 1, False)], Allocation(1, 0, 4, 4)),
-    ],
-)
-def test_resources_are_divided_among_one_trials_folds(resources, nodes, expected):
-    assert allocate(resources, nodes, folds=5, large_models=False) == expected
-
-
-@pytest.mark.parametrize("resources", [Resources(gpus_per_trial=0.5), Resources(cpus_per_trial=3), Resources(cpus=9)])
-def test_resources_that_do_not_exist_are_refused(resources):
-    with pytest.raises(InputError, match="--"):
-        allocate(resources, [Node("a", 2, 0, False)] * 2, folds=5, large_models=False)
-
-
 def test_a_machines_failure_teaches_the_search_nothing():
     proposer = Proposer(load_space({"k": {"low": 3, "high": 99}}).fitted(AUTOMATIC), [], seed=0)
     for retry in (True, False):
@@ -173,3 +148,10 @@ def test_a_machines_failure_teaches_the_search_nothing():
 def test_radii_that_could_cross_are_refused_before_any_trial(tmp_path, text):
     with pytest.raises(InputError, match="left to `auto` does not follow"):
         from_text(tmp_path, text)
+
+
+def test_optuna_knows_the_settings_of_a_grids_trials():
+    proposer = Proposer(load_space({"k": [4, 8], "width": [16, 32]}).fitted(AUTOMATIC), [], seed=0)
+    proposed = [proposer.propose() for _ in range(4)]
+    assert proposed == proposer.known
+    assert [trial.params for trial in proposer._optuna.trials] == [{"k": v["k"], "width": v["width"]} for v in proposed]

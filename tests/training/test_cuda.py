@@ -8,7 +8,7 @@ from validation import cross_validate, make_task, shipped_values
 from clusternet_ray.models.paper import CONVOLUTIONS
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.training import steps
-from clusternet_ray.training.fit import OutOfTime, fit_folds, load_network
+from clusternet_ray.training.fit import Checkpoints, OutOfTime, fit_folds, load_network
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -40,9 +40,10 @@ def test_folds_side_by_side_on_a_gpu_follow_those_on_the_cpu(values):
         np.testing.assert_allclose(reloaded, fitted.test, atol=1e-4)
 
 
-def test_a_fold_resumes_on_a_gpu(tmp_path):
+def test_a_fold_resumes_on_a_gpu():
     task, folds = make_task(ORIGAMI, GENTLE, seed=0)
-    checkpoints = {0: tmp_path / "resume"}
+    saved = {}
+    checkpoints = Checkpoints(saved, saved.__setitem__)
     with pytest.raises(OutOfTime):
         list(fit_folds(task, folds[:1], "cuda", checkpoints, deadline=0))
     [(_, resumed)], [(_, direct)] = fit_folds(task, folds[:1], "cuda", checkpoints), fit_folds(task, folds[:1], "cuda")

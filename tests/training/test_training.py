@@ -15,7 +15,7 @@ from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.stats.scores import balanced_loss, log_softmax
 from clusternet_ray.training.checks import find_copies, training_problems
-from clusternet_ray.training.fit import OutOfTime, Task, fit_folds, fit_temperature
+from clusternet_ray.training.fit import Checkpoints, OutOfTime, Task, fit_folds, fit_temperature
 from clusternet_ray.training.recipe import Training
 from clusternet_ray.training.splits import RESERVED, TEST, TRAINING, VALIDATION, assign_roles, number_blocks, reserve
 from clusternet_ray.training.steps import FlatAdam, step_rates
@@ -105,12 +105,12 @@ def test_the_papers_recipe_keeps_the_epoch_of_lowest_validation_loss():
 
 
 @pytest.mark.parametrize("space", ["quick", "paper_hcf"])
-def test_a_fold_resumed_after_every_step_equals_an_undisturbed_one(space, tmp_path):
+def test_a_fold_resumed_after_every_step_equals_an_undisturbed_one(space):
     task, folds = make_task(
         ORIGAMI, shipped_values(space, ORIGAMI) | {"epochs": 3, "views": 2, "batch_size": 16}, seed=0
     )
-    checkpoints = {0: tmp_path / "resume"}
-    checkpoints[0].write_bytes(b"truncated")
+    saved = {}
+    checkpoints = Checkpoints(saved, saved.__setitem__)
     steps = -(-len(folds[0].training) // 16)
     assert steps > 1
     for _ in range(3 * steps):

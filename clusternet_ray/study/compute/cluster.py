@@ -1,37 +1,35 @@
-"""The machines of one sweep: which nodes can take part, and running a function over them with Ray Data.
+"""The machines of one sweep: which nodes can take part, and asking and waiting for more.
 
 Ray is imported where it is used, so that a mistake in the data or a finished study need not wait for it.
 """
 
-import pickle
-import uuid
-import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 from clusternet_ray.errors import InputError, raise_problems
-from clusternet_ray.messages import Progress
+from clusternet_ray.messages import Progress, counted
 from clusternet_ray.plugins import in_use, installed
-from clusternet_ray.storage import PARTIAL_SUFFIX
-from clusternet_ray.study.compute.resources import Node, Resources
-from clusternet_ray.study.compute.runtime import gpus_here, ray_session
+from clusternet_ray.study.compute.resources import Allocation, Node, Resources, allocate, gpu_share
+from clusternet_ray.study.compute.runtime import autoscaler_refuses, gpus_here, ray_session
 from clusternet_ray.version import __version__
 
 ANSWER_SECONDS = 60
-
-RETRIES = 2  # of a task whose worker dies; Ray Data's own number is infinite
+WATCH_SECONDS = 0.5
+REMIND_SECONDS = 300
+REFUSAL_SECONDS = 10  # the autoscaler also says no while it replaces a node
+MOST_ASKED = 64  # jobs for which room is asked at one time
 
 
 @dataclass(frozen=True)
 class Needs:
     """What a node must have. Every piece of work checks this first, since nodes can join at any time."""
 
-    token: Path  # a file in the study that only this sweep has, so that a copy of the folder does not pass
-    data: tuple[Path, ...]
     version: str = __version__
     plugins: tuple[tuple[str, str], ...] = ()  # the kind and name of each
 
@@ -43,48 +41,7 @@ class Needs:
         for kind, name in self.plugins:
             if name not in installed(kind):
                 problems.append(f"does not have the {kind} plug-in {name!r}. Install it on every node")
-        problems += [f"cannot see {path}. Put the data on shared storage" for path in self.data if not path.exists()]
-        try:
-            self.token.open("r+b").close()
-        except OSError:
-            problems.append(f"does not share the folder {self.token.parent}. Put --out on shared storage")
         return problems
-
-
-def living_nodes() -> list[dict[str, Any]]:
-    """Ray's descriptions of the nodes that can run work."""
-    import ray
-
-    return [info for info in ray.nodes() if info["Alive"] and info["Resources"].get("CPU")]
-
-
-def describe_node(info: dict[str, Any], cuda: bool) -> Node:
-    cpus, gpus = (int(info["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
-    return Node(f"{info['NodeManagerHostname']} ({info['NodeID'][:6]})", cpus, gpus, cuda)
-
-
-def examine_nodes(infos: Sequence[dict[str, Any]], needs: Needs) -> list[tuple[Node, list[str]]]:
-    """Each node, and a sentence for each thing that it lacks."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    probe = ray.remote(_probe())
-    answers = [
-        probe.options(
-            num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(info["NodeID"], soft=False)
-        ).remote(vars(needs), "GPU" in info["Resources"])
-        for info in infos
-    ]
-    ray.wait(answers, num_returns=len(answers), timeout=ANSWER_SECONDS)
-    examined = []
-    for info, answer in zip(infos, answers, strict=True):
-        try:
-            problems, cuda = ray.get(answer, timeout=0.1)
-        except ray.exceptions.RayError as error:
-            problems, cuda = [f"did not answer ({type(error).__name__})"], False
-        node = describe_node(info, cuda)
-        examined.append((node, [f"The node {node.name} {problem}." for problem in problems]))
-    return examined
 
 
 def avoiding(node_ids: Collection[str]) -> dict[str, str]:
@@ -92,160 +49,239 @@ def avoiding(node_ids: Collection[str]) -> dict[str, str]:
     return {"ray.io/node-id": f"!in({','.join(sorted(node_ids))})"} if node_ids else {}
 
 
-def _probe() -> Callable[[dict[str, Any], bool], tuple[list[str], bool]]:
+def _examination() -> Callable[[dict[str, Any], bool], tuple[list[str], bool, float]]:
     """A local function is sent as code, not by name, so it also runs where the package is missing."""
 
-    def probe(needs: dict[str, Any], has_gpus: bool) -> tuple[list[str], bool]:
+    def examine(needs: dict[str, Any], has_gpus: bool) -> tuple[list[str], bool, float]:
         try:
             from clusternet_ray.study.compute.cluster import Needs
-        except ImportError:
-            return [f"does not have clusternet-ray {needs['version']}. Install it on every node"], False
-        problems = Needs(**needs).lacking()
-        if not has_gpus:
-            return problems, False
-        import torch
+            from clusternet_ray.study.compute.runtime import gpus_here
 
-        return problems, torch.cuda.is_available()
+            problems = Needs(**needs).lacking()
+        except (ImportError, TypeError):  # it is missing, or of another release
+            return [f"does not have clusternet-ray {needs['version']}. Install it on every node"], False, math.inf
+        _, usable, memory = gpus_here() if has_gpus else (0, 0, math.inf)
+        return problems, usable > 0, memory
 
-    return probe
-
-
-def spread(
-    function: Callable[[Any], Any],
-    jobs: Mapping[int, Any],
-    workers: int,
-    needs: Needs,
-    selector: dict[str, str],
-    reserve_cpus: bool,
-) -> Iterator[tuple[int, Any]]:
-    """Yield each job's number and its result, in any order. A job's InputError or OSError is raised as it is.
-
-    While trials hold every CPU, tasks that reserved one would wait for ever.
-    """
-    import ray.data
-
-    context = ray.data.DataContext.get_current().copy()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.execution_options.verbose_progress = False
-    rows = [{"number": number, "job": pickle.dumps((needs, function, job))} for number, job in jobs.items()]
-    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # nothing else limits the retries
-    with ray.data.DataContext.current(context), _naming_deaths():
-        dataset = ray.data.from_items(rows, override_num_blocks=min(len(rows), 16 * workers)).map(
-            _run,
-            num_cpus=int(reserve_cpus),
-            compute=ray.data.TaskPoolStrategy(size=min(workers, len(rows))),
-            max_retries=RETRIES,
-            label_selector=selector or None,
-        )
-        batches: Any = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
-        for batch in batches:
-            for row in batch.to_pylist():
-                result = pickle.loads(row["result"])
-                if isinstance(result, InputError | OSError):
-                    raise result
-                yield row["number"], result
+    return examine
 
 
-@contextmanager
-def _naming_deaths() -> Iterator[None]:
-    from ray import exceptions
-
-    try:
-        yield
-    except (exceptions.WorkerCrashedError, exceptions.OutOfMemoryError, exceptions.NodeDiedError) as error:
-        raise InputError(
-            "A worker died repeatedly while preparing the data, most likely from lack of memory. Lower --cpus."
-        ) from error
-
-
-def _run(row: dict[str, Any]) -> dict[str, Any]:
-    """Jobs and results travel as bytes, since they are no tables. They never leave the cluster's memory."""
-    needs, function, job = pickle.loads(row["job"])
-    try:
-        lacking = needs.lacking()
-        if lacking:
-            raise OSError(f"A node {lacking[0]}")
-        result = function(job)
-    except (InputError, OSError) as error:
-        result = error
-    return {"number": row["number"], "result": pickle.dumps(result)}
+def _described(info: dict[str, Any], cuda: bool, memory: float, gpus: int | None = None) -> Node:
+    cpus, declared = (int(info["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+    name = f"{info['NodeManagerHostname']} ({info['NodeID'][:6]})"
+    return Node(name, cpus, declared if gpus is None else gpus, cuda, memory)
 
 
 class Cluster(ExitStack):
-    def __init__(self, resources: Resources, folder: Path, data: Sequence[Path], progress: Progress) -> None:
+    """Ray starts on first use. On a real cluster, a thread then follows the nodes as they come and go."""
+
+    def __init__(self, resources: Resources, progress: Progress) -> None:
         super().__init__()
-        self.resources, self._progress = resources, progress
-        self.needs = Needs(folder / f".probe-{uuid.uuid4().hex}{PARTIAL_SUFFIX}", tuple(data))
+        self.resources, self.progress = resources, progress
+        self.needs = Needs()
+        self.is_embedded = self._has_started = False
         self.is_busy = False  # trials hold its CPUs
-        self.faults: set[str] = set()  # nodes that have died or lack something, by id
-        self._is_embedded = False
+        self.nodes: dict[str, Node] = {}  # those that can take part now, by id
+        self.misfits: dict[str, list[str]] = {}  # sentences on what each lacks
+        self.further_jobs = 0  # that could start if there were room
+        self._ever: dict[str, Node] = {}
+        self._dead: set[str] = set()
+        self._work: tuple[int, bool] | None = None  # see `plan`
+        self._refusal: InputError | None = None
+        self._surveying, self._closing = threading.Lock(), threading.Event()
 
-    @cached_property
-    def nodes(self) -> list[Node]:
-        """Those that are there at the start. All of them must be fit for the sweep."""
-        self._is_embedded = self.enter_context(ray_session(self.resources))
-        self.needs = replace(self.needs, plugins=in_use())
-        self.needs.token.touch()
-        self.callback(self.needs.token.unlink, missing_ok=True)
-        infos = living_nodes()
-        if self._is_embedded:
-            present, usable = gpus_here()
-            nodes = [replace(describe_node(info, cuda=usable > 0), gpus=present) for info in infos]
-        elif not infos:
-            raise InputError("The Ray cluster has no node with CPUs. Start its workers first.")
-        else:
-            examined = examine_nodes(infos, self.needs)
-            raise_problems("The cluster cannot run this sweep", [p for _, problems in examined for p in problems])
-            nodes = [node for node, _ in examined]
-        for node in nodes:
-            if node.gpus and not node.cuda and self.resources.gpus != 0:
-                self._progress.say(
-                    f"PyTorch cannot use the GPUs of {node.name}, so that machine trains on its CPUs. "
-                    "Most likely the NVIDIA driver is too old for this PyTorch, or PyTorch was built without CUDA."
+    def start(self) -> None:
+        if self._has_started:
+            return
+        import ray
+
+        self._has_started = True
+        self.is_embedded = self.enter_context(ray_session(self.resources))
+        self.needs = Needs(plugins=in_use())
+        if self.is_embedded:
+            [info], (present, usable, memory) = ray.nodes(), gpus_here()
+            self._admit(info["NodeID"], _described(info, usable > 0, memory, present))
+            return
+        self._survey()
+        self._require_fit_node()
+        watcher = threading.Thread(target=self._watch, daemon=True)
+        watcher.start()
+        self.callback(watcher.join)  # before Ray is shut down, since a later call would start a new one
+        self.callback(self._closing.set)
+
+    def plan(self, folds: int, large_models: bool, deadline: float) -> None:
+        """Wait until a node has room for a job of a sweep with this many folds, or until the deadline."""
+        self.start()
+        self._work = folds, large_models
+        if self.is_embedded:
+            allocation, [node] = self.allocation(), self.nodes.values()
+            if not allocation.slots or (allocation.gpus and not node.cuda):
+                raise InputError(
+                    f"A trial needs {allocation.need}, and this machine offers {counted(node.cpus, 'CPU')} and "
+                    f"{counted(node.gpus * node.cuda, 'GPU')}. Lower --cpus-per-trial or --gpus-per-trial."
                 )
-        return nodes
+        while not self.allocation().slots and time.monotonic() < deadline:
+            time.sleep(WATCH_SECONDS / 5)
 
-    def release_data(self) -> None:
-        """From now on the study's own copy is enough, so a node need not see the user's files."""
-        self.needs = replace(self.needs, data=())
+    def allocation(self) -> Allocation:
+        """For the nodes that are there now. Raises InputError once it is certain that none will do."""
+        if self._refusal:
+            raise self._refusal
+        folds, large_models = self._work or (0, False)
+        share = gpu_share(self.resources, list(self._ever.values()), large_models)
+        return allocate(self.resources, list(self.nodes.values()), folds, share)
+
+    @property
+    def faults(self) -> int:
+        """How many nodes have died or lack something."""
+        return len(self._dead | self.misfits.keys())
 
     def has_new_fault(self, known: int) -> bool:
         """Whether a node is to blame for a failure of work that started when `known` nodes were at fault."""
-        if self._is_embedded or len(self.faults) > known:
-            return len(self.faults) > known
+        if not self.is_embedded and self.faults == known:
+            self._survey(again=True)
+        self._require_fit_node()
+        return self.faults > known
+
+    def on_nodes(self, function: Callable[..., Any], arguments: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+        """Run the function on these nodes, each with its arguments. A node that gives no answer is left out."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        remote = ray.remote(num_cpus=0, max_calls=1)(function)  # its process ends, and keeps no memory on a GPU
+        calls = {
+            remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(*own): node
+            for node, own in arguments.items()
+        }
+        answers, give_up_at = {}, time.monotonic() + ANSWER_SECONDS
+        while calls and time.monotonic() < give_up_at and not self._closing.is_set():
+            for call in ray.wait(list(calls), timeout=WATCH_SECONDS)[0]:
+                node = calls.pop(call)
+                try:
+                    answers[node] = ray.get(call)
+                except ray.exceptions.RayError as error:
+                    logging.getLogger(__name__).warning("The node %s gave no answer: %s", node, error)
+        return answers
+
+    def _survey(self, again: bool = False) -> None:
+        """Examine the new nodes, or all of them `again`, and take note of those that have left."""
         import ray
 
-        infos = [info for info in living_nodes() if info["NodeID"] not in self.faults]
-        examined = examine_nodes(infos, self.needs)
-        self.faults |= {info["NodeID"] for info in ray.nodes() if not info["Alive"]}
-        for info, (_, problems) in zip(infos, examined, strict=True):
-            if problems and info["NodeID"] not in self.faults:
-                self.faults.add(info["NodeID"])
-                self._progress.say(f"{' '.join(problems)} The sweep goes on without that node.")
-        if examined and all(problems for _, problems in examined):
-            raise InputError("No node is left that can run this sweep. Finished folds are kept for the next try.")
-        return len(self.faults) > known
+        with self._surveying:
+            infos = {
+                info["NodeID"]: info
+                for info in ray.nodes()
+                if info["Alive"] and info["Resources"].get("CPU") and info["NodeID"] not in self.misfits
+            }
+            asked = {
+                node: (vars(self.needs), "GPU" in info["Resources"] and node not in self.nodes)
+                for node, info in infos.items()
+                if again or node not in self.nodes
+            }
+            answers = self.on_nodes(_examination(), asked) if asked else {}
+            if self._closing.is_set():
+                return
+            self._dead = {info["NodeID"] for info in ray.nodes() if not info["Alive"]}
+            # A new node that is slow to answer is asked again in the next survey.
+            for node in (answers.keys() | (asked.keys() & self.nodes.keys())) - self._dead:
+                problems, cuda, memory = answers.get(node, (["does not answer"], False, math.inf))
+                described = _described(infos[node], cuda, memory)
+                if problems:
+                    self.misfits = self.misfits | {node: [f"The node {described.name} {text}." for text in problems]}
+                    self.progress.say(f"{' '.join(self.misfits[node])} That node is left out.")
+                elif node not in self.nodes:
+                    self._admit(node, described)
+            for node in self.nodes.keys() & self._dead:
+                self.progress.say(f"The node {self.nodes[node].name} has left. Its work goes to other nodes.")
+            gone = self._dead | self.misfits.keys()
+            self.nodes = {node: described for node, described in self.nodes.items() if node not in gone}
 
-    def spread(self, function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
-        """`map` on Ray Data, as a cohort's runner. Jobs that a node fails are run again on the others."""
-        from ray.exceptions import RayError
+    def _admit(self, node: str, described: Node) -> None:
+        if self._work:
+            offer = counted(described.cpus, "CPU") + (f" and {counted(described.gpus, 'GPU')}" * bool(described.gpus))
+            self.progress.say(f"The node {described.name} has joined, with {offer}.")
+        if described.gpus and not described.cuda and self.resources.gpus != 0:
+            self.progress.say(
+                f"PyTorch cannot use the GPUs of {described.name}, so that machine trains on its CPUs. "
+                "Most likely the NVIDIA driver is too old for this PyTorch, or PyTorch was built without CUDA."
+            )
+        # New dictionaries, since another thread may be reading the old ones.
+        self._ever, self.nodes = self._ever | {node: described}, self.nodes | {node: described}
 
-        cpus = sum(node.cpus for node in self.nodes)
-        workers = min(cpus, self.resources.cpus or cpus)
-        waiting = dict(enumerate(jobs))
-        early: dict[int, Any] = {}  # results that came before their turn
-        turn = 0
-        while waiting:
-            known = len(self.faults)
-            try:
-                for number, result in spread(
-                    function, dict(waiting), workers, self.needs, avoiding(self.faults), not self.is_busy
-                ):
-                    del waiting[number]
-                    early[number] = result
-                    while turn in early:
-                        yield early.pop(turn)
-                        turn += 1
-            except (RayError, ImportError, InputError, OSError):
-                if not self.has_new_fault(known):
-                    raise
+    def _require_fit_node(self) -> None:
+        """Further nodes would come from the same image, so waiting for them is of no use."""
+        if not self._ever:
+            problems = [problem for problems in self.misfits.values() for problem in problems]
+            raise_problems("The cluster cannot run this sweep", problems)
+
+    def _watch(self) -> None:
+        demand, waiting = _Demand(), _Waiting(self.progress)
+        try:
+            while not self._closing.wait(WATCH_SECONDS):
+                self._survey()
+                self._require_fit_node()
+                allocation = self.allocation()
+                is_empty = bool(self._work) and not allocation.slots
+                wanted = min(max(self.further_jobs, is_empty), allocation.most_devices - allocation.devices, MOST_ASKED)
+                demand.keep_up(int(wanted), allocation, avoiding(self.misfits))
+                waiting.note(is_empty, allocation, list(self.nodes.values()))
+        except InputError as refusal:
+            self._refusal = refusal
+        except Exception as error:
+            self._refusal = InputError(f"The Ray cluster no longer answers ({error}). Finished folds are kept.")
+        finally:
+            demand.withdraw()
+
+
+class _Demand:
+    """Tasks that do nothing, and that an autoscaler starts nodes for.
+
+    Unlike a call of `request_resources`, they end with the driver, so a killed sweep leaves no nodes running.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: list[Any] = []
+        self._asked: tuple[object, ...] = ()
+
+    def keep_up(self, count: int, allocation: Allocation, selector: dict[str, str]) -> None:
+        import ray
+
+        if self._asked != (allocation, selector) or len(self._tasks) > count:
+            self.withdraw()
+        self._asked = allocation, selector
+        if self._tasks:
+            self._tasks = ray.wait(self._tasks, num_returns=len(self._tasks), timeout=0)[1]
+        if len(self._tasks) < count:
+            gpus = math.ceil(allocation.gpus)
+            task = ray.remote(num_cpus=allocation.cpus, num_gpus=gpus, label_selector=selector)(lambda: None)
+            self._tasks += [task.remote() for _ in range(count - len(self._tasks))]
+
+    def withdraw(self) -> None:
+        import ray
+
+        while self._tasks:
+            ray.cancel(self._tasks.pop())
+
+
+class _Waiting:
+    """Tells the user what the sweep waits for, and notices when that can never come."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._said_at, self._hoped_at = progress, -math.inf, time.monotonic()
+
+    def note(self, is_waiting: bool, allocation: Allocation, nodes: Sequence[Node]) -> None:
+        now = time.monotonic()
+        if not is_waiting:
+            self._said_at, self._hoped_at = -math.inf, now
+            return
+        advice = "Lower --cpus-per-trial, or give --gpus 0 to train on CPUs."
+        if not autoscaler_refuses(allocation.cpus, math.ceil(allocation.gpus)):
+            self._hoped_at = now
+        elif now - self._hoped_at > REFUSAL_SECONDS:
+            raise InputError(f"A trial needs {allocation.need}, and this cluster can start no such node. {advice}")
+        if now - self._said_at > REMIND_SECONDS:
+            self._said_at = now
+            sizes = sorted({f"{counted(node.cpus, 'CPU')} and {counted(node.gpus, 'GPU')}" for node in nodes})
+            present = f"Its nodes have {', or '.join(sizes)}." if nodes else "It has no worker at the moment."
+            way_out = f" If no such node will join, press Ctrl-C. {advice}" * bool(nodes)
+            self._progress.say(f"Waiting for a node with {allocation.need} to join the cluster. {present}{way_out}")

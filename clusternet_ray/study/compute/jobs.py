@@ -1,29 +1,35 @@
-"""What a worker does: fit some folds of one trial and save each in the study."""
+"""What a worker does: fit some folds of one trial, and send each back. It opens no file."""
 
 import math
 import platform
-import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
+import numpy as np
 import torch
 
-from clusternet_ray.errors import NO_ROOM, Damaged, InputError
+from clusternet_ray.errors import InputError
+from clusternet_ray.graphs import GraphSet
+from clusternet_ray.samples import Layout
+from clusternet_ray.settings import Values
 from clusternet_ray.stats.scores import score
-from clusternet_ray.storage import is_whole, write_arrays
-from clusternet_ray.study.folder import Study, Trial
+from clusternet_ray.storage import Stored, is_whole, read_stored
+from clusternet_ray.study.folder import Study, Trial, plugin_packages
 from clusternet_ray.study.graph_cache import load_graphs
-from clusternet_ray.training.fit import OutOfTime, Task, fit_folds
+from clusternet_ray.training.fit import Checkpoints, OutOfTime, Task, fit_folds
 from clusternet_ray.training.recipe import Recipe
+from clusternet_ray.training.splits import Fold
 from clusternet_ray.version import __version__
 
 LIBRARIES = ("torch", "torch-geometric", "numpy", "numba", "scikit-learn", "ray", "optuna", "mlflow")
+NO_MEMORY = ("allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")  # in the text of a RuntimeError
+
+Send = Callable[[int, Stored], None]  # takes a fold's number and its file
 
 
 @dataclass(frozen=True)
@@ -34,62 +40,81 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`refused` would happen again, `crashed` and `lost` (the worker died) may not, and `disk` concerns all trials."""
+    """`refused` would happen again. `crashed`, `out_of_memory` and `lost` (the worker died) may not."""
 
-    kind: Literal["done", "out_of_time", "refused", "crashed", "lost", "disk"]
+    kind: Literal["done", "out_of_time", "refused", "crashed", "out_of_memory", "lost"]
     message: str = ""
     details: str = ""
 
-
-def run_job(folder: Path, study_id: str, job: Job, device: str, seconds: float) -> Outcome:
-    try:
-        study = _open(folder, study_id)
-        trial = Trial.open(study.trial_folder(job.trial))
-    except (InputError, OSError) as error:  # the driver has just written both, so this machine's view is at fault
-        return Outcome("lost", f"Its worker could not open the study: {error}")
-    try:
-        fit_trial(study, trial, job.folds, device, time.monotonic() + seconds)
-    except OutOfTime:
-        return Outcome("out_of_time")
-    except Damaged as error:
-        return Outcome("crashed", str(error))
-    except InputError as error:
-        return Outcome("refused", str(error))
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in NO_ROOM:
-            return Outcome("disk", str(error.errno))
-        message = f"{type(error).__name__}: {error}".splitlines()[0]
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in message:
-            message = f"Out of memory. Lower batch_size or width, or run fewer trials at once. ({message})"
-        return Outcome("crashed", message, traceback.format_exc())
-    return Outcome("done")
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        if isinstance(error, OutOfTime):
+            return cls("out_of_time")
+        if isinstance(error, InputError):
+            return cls("refused", str(error))
+        message, details = (
+            f"{type(error).__name__}: {error}".splitlines()[0],
+            "".join(traceback.format_exception(error)),
+        )
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(text in message for text in NO_MEMORY):
+            advice = "Out of memory. Lower batch_size or width, or run fewer trials at once."
+            return cls("out_of_memory", f"{advice} ({message})", details)
+        return cls("crashed", message, details)
 
 
-def fit_trial(study: Study, trial: Trial, folds: Sequence[int], device: str, deadline: float = math.inf) -> None:
-    """Folds that are already saved are left alone."""
-    recipe = Recipe.from_values(trial.values)
-    todo = [study.splits.fold(number) for number in folds if not is_whole(trial.fold_path(number))]
-    if not todo:
-        return
-    graphs = load_graphs(study, recipe.graphs)
-    degraded = load_graphs(study, recipe.degraded_graphs) if recipe.degraded_graphs else None
-    checkpoints = {fold.number: trial.folder / f"resume-{fold.number}.safetensors" for fold in todo}
-    task = Task(recipe, graphs, study.splits.labels, study.layout, study.seed, degraded)
-    for fold, fitted in fit_folds(task, todo, device, checkpoints, deadline):
-        arrays = {"outputs/validation": fitted.validation, "outputs/test": fitted.test, "outputs/curve": fitted.curve}
-        arrays |= {f"weights/{name}": weights for name, weights in fitted.weights.items()}
-        most_clusters = graphs.sizes[graphs.graphs_of(fold.test)].max(axis=1, initial=0)  # of any view
-        notes = {  # a FoldRecord
-            "fold": fold.number,
-            "val": asdict(score(fitted.validation, study.splits.labels[fold.validation])),
-            "test": asdict(score(fitted.test, study.splits.labels[fold.test])) if len(fold.test) else None,
-            "seconds": fitted.seconds,
-            "device": torch.cuda.get_device_name() if device == "cuda" else device,
-            "without_clusters": int((most_clusters == 0).sum()),
-            "versions": _versions(*LIBRARIES, *recipe.architecture.libraries) | trial.plugin_packages(),
-        }
-        write_arrays(trial.fold_path(fold.number), arrays, notes)
-        checkpoints[fold.number].unlink(missing_ok=True)
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker needs to know of the study, apart from the graphs."""
+
+    values: Values
+    folds: list[Fold]
+    labels: np.ndarray
+    layout: Layout
+    seed: int
+    checkpoints: dict[int, Stored]
+
+    @classmethod
+    def of(cls, study: Study, trial: Trial, folds: Sequence[int]) -> Self:
+        """Folds that are already saved are left out."""
+        todo = [study.splits.fold(number) for number in folds if not is_whole(trial.fold_path(number))]
+        paths = {fold.number: trial.checkpoint_path(fold.number) for fold in todo}
+        checkpoints = {number: read_stored(path) for number, path in paths.items() if is_whole(path)}
+        return cls(trial.values, todo, study.splits.labels, study.layout, study.seed, checkpoints)
+
+    def task(self, graph_sets: Sequence[GraphSet]) -> Task:
+        """`graph_sets` are those of `Recipe.graph_sets`."""
+        return Task(
+            Recipe.from_values(self.values), graph_sets[0], self.labels, self.layout, self.seed, *graph_sets[1:]
+        )
+
+    def fit(
+        self, graph_sets: Sequence[GraphSet], device: str, fitted: Send, checkpoint: Send, deadline: float = math.inf
+    ) -> None:
+        if not self.folds:
+            return
+        task, graphs = self.task(graph_sets), graph_sets[0]
+        for fold, result in fit_folds(task, self.folds, device, Checkpoints(self.checkpoints, checkpoint), deadline):
+            arrays = {"outputs/validation": result.validation, "outputs/test": result.test}
+            arrays |= {"outputs/curve": result.curve} | {f"weights/{name}": own for name, own in result.weights.items()}
+            most_clusters = graphs.sizes[graphs.graphs_of(fold.test)].max(axis=1, initial=0)  # of any view
+            notes = {  # a FoldRecord
+                "fold": fold.number,
+                "val": asdict(score(result.validation, self.labels[fold.validation])),
+                "test": asdict(score(result.test, self.labels[fold.test])) if len(fold.test) else None,
+                "seconds": result.seconds,
+                "device": torch.cuda.get_device_name() if device == "cuda" else device,
+                "without_clusters": int((most_clusters == 0).sum()),
+                "versions": _versions(*LIBRARIES, *task.recipe.architecture.libraries) | plugin_packages(self.values),
+            }
+            fitted(fold.number, (arrays, notes))
+
+
+def fit_here(study: Study, trial: Trial, folds: Sequence[int], device: str) -> None:
+    """Fit the folds that are missing in this process, without Ray."""
+    assignment = Assignment.of(study, trial, folds)
+    if assignment.folds:
+        graph_sets = [load_graphs(study, settings) for settings in Recipe.from_values(trial.values).graph_sets]
+        assignment.fit(graph_sets, device, trial.store_fold, trial.store_checkpoint)
 
 
 @cache
@@ -99,9 +124,3 @@ def _versions(*libraries: str) -> dict[str, str]:
         with suppress(PackageNotFoundError):  # a plug-in's misspelt library must not cost a trained fold
             found[library] = version(library)
     return found
-
-
-@lru_cache(maxsize=1)
-def _open(folder: Path, study_id: str) -> Study:
-    """The id keeps a long-lived worker from mistaking a new study for one that was in the same folder."""
-    return Study.open(folder)

@@ -1,27 +1,32 @@
 """Ray for one sweep: the caller's own session, a named cluster, or an embedded one that contacts nobody.
 
-This is the only module that touches Ray's private parts, and only to keep data on the machine and others out.
-tests/study/test_safeguards.py fails when they move. Ray and torch are imported late, since each takes a second or
-more: a finished study needs no Ray, and a worker that reads files needs no torch.
+This is the only module that touches Ray's private parts, to keep data on the machine and others out, and to spare
+the user a wait that would be in vain. tests/study fails when they move. Ray and torch are imported late, since each
+takes a second or more: a finished study needs no Ray, and a worker that reads files needs no torch.
 """
 
 import gc
 import logging
+import math
 import os
 import secrets
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.study import environment
 from clusternet_ray.study.compute.resources import Resources
+from clusternet_ray.workers import granted_cpus
 
 CONNECT_SECONDS = 5
-OBJECT_STORE_BYTES = 1_000_000_000  # data goes through the study folder, so Ray's 30% of memory would lie idle
+OWN_NODE_SECONDS = 3  # Ray would look for a minute
 
 
 @contextmanager
@@ -40,18 +45,21 @@ def ray_session(resources: Resources) -> Iterator[bool]:
         if address == "local":
             _start_embedded(resources, stack)
         else:
-            _join(address, resources, stack)
+            _join(address, stack)
         yield address == "local"
 
 
-def gpus_here() -> tuple[int, int]:
-    """How many GPUs this machine has, and how many torch can use. A driver that is too old makes them differ."""
+def gpus_here() -> tuple[int, int, float]:
+    """How many GPUs this machine has, how many torch can use, and the bytes of the smallest.
+
+    A driver that is too old makes the first two differ.
+    """
     import torch
 
     installed = torch.cuda.device_count()
     if installed and torch.cuda.is_available():
-        return installed, installed
-    return installed, 0
+        return installed, installed, min(torch.cuda.get_device_properties(n).total_memory for n in range(installed))
+    return installed, 0, math.inf
 
 
 def _start_embedded(resources: Resources, stack: ExitStack) -> None:
@@ -60,7 +68,7 @@ def _start_embedded(resources: Resources, stack: ExitStack) -> None:
     from ray._private import node, ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    installed, present = gpus_here()
+    installed, present, _ = gpus_here()
     if (resources.gpus or 0) > present:
         cause = " Most likely the NVIDIA driver is too old for it." if installed > present else ""
         raise InputError(f"--gpus is {resources.gpus}, but PyTorch {torch.__version__} can use {present} here.{cause}")
@@ -87,10 +95,9 @@ def _start_embedded(resources: Resources, stack: ExitStack) -> None:
     ):
         ray.init(
             address="local",
-            num_cpus=resources.cpus,
+            num_cpus=resources.cpus or granted_cpus(),
             num_gpus=present if resources.gpus is None else resources.gpus,
             resources={"TPU": 0},  # looking for TPUs can ask a metadata address too
-            object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             log_to_driver=False,
             configure_logging=False,
@@ -98,8 +105,9 @@ def _start_embedded(resources: Resources, stack: ExitStack) -> None:
         )
 
 
-def _join(address: str, resources: Resources, stack: ExitStack) -> None:
+def _join(address: str, stack: ExitStack) -> None:
     import ray
+    from ray._private import services
 
     if "://" in address:
         raise InputError(
@@ -111,14 +119,42 @@ def _join(address: str, resources: Resources, stack: ExitStack) -> None:
         if address != "auto":  # Ray itself would keep trying for many minutes
             head = urlsplit(f"//{address}")
             socket.create_connection((head.hostname, head.port or 0), CONNECT_SECONDS).close()
-        with own_handler(signal.SIGTERM):
+        own_node = partial(_own_node, services.get_node_to_connect_for_driver, address)
+        with own_handler(signal.SIGTERM), _replaced(services, "get_node_to_connect_for_driver", own_node):
             ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
+    except InputError:
+        raise
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise InputError(
-            f"Cannot join the Ray cluster at {address}: {reason} Check the address, and that RAY_AUTH_MODE and "
+            f"Cannot join the Ray cluster at {address}: {reason}. Check the address, and that RAY_AUTH_MODE and "
             "the token are the cluster's."
         ) from error
+
+
+def _own_node(find: Callable[..., Any], address: str, *arguments: Any, **options: Any) -> Any:
+    """The cluster's node on this machine, through which a driver reaches the others."""
+    with suppress(RuntimeError):
+        node = find(*arguments, **options, timeout_seconds=OWN_NODE_SECONDS)
+        if "://" in node.raylet_socket_name or Path(node.raylet_socket_name).exists():  # not in another container
+            return node
+    raise InputError(
+        f"This machine is not part of the Ray cluster at {address}. Run the sweep on the head node, or submit it with "
+        f"`ray job submit`. To run it here, first join with: ray start --address {address} --num-cpus 0 --num-gpus 0"
+    )
+
+
+def autoscaler_refuses(cpus: int, gpus: int) -> bool:
+    """Whether a task that needs these is waiting, and an autoscaler has found that no node it can start would do."""
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+    status = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status(CONNECT_SECONDS))
+    # A cluster that was started by hand has no machines to offer, and would say no to everything.
+    is_managed = any(node.instance_id for node in status.cluster_resource_state.node_states)
+    needs = {name: amount for name, amount in (("CPU", cpus), ("GPU", gpus)) if amount}
+    refused = status.autoscaling_state.infeasible_resource_requests
+    return is_managed and any(dict(request.resources_bundle) == needs for request in refused)
 
 
 @contextmanager

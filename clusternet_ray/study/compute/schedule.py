@@ -3,14 +3,13 @@
 import itertools
 import logging
 import math
-import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 
 import numpy as np
 
-from clusternet_ray.storage import fingerprint
+from clusternet_ray.storage import Stored, fingerprint
 from clusternet_ray.study.compute.jobs import Job, Outcome
 from clusternet_ray.study.compute.resources import Allocation
 from clusternet_ray.study.folder import State, Study, Trial
@@ -38,12 +37,11 @@ class Schedule:
         study: Study,
         earlier: list[Trial],
         proposer: Proposer,
-        allocation: Allocation,
         prepare: Callable[[Trial], str | None],
         report: Callable[[Trial], None],
     ) -> None:
         """`prepare` makes a trial's graphs or says why not. `report` hears of a trial each time that it advances."""
-        self.study, self.proposer, self.allocation = study, proposer, allocation
+        self.study, self.proposer = study, proposer
         self._prepare, self._report = prepare, report
         self._trials = {trial.number: trial for trial in earlier}
         self._numbers = {fingerprint(trial.values): trial.number for trial in earlier}
@@ -51,15 +49,26 @@ class Schedule:
         self._queue: deque[Job] = deque()
         self._open: Counter[int] = Counter()  # queued or running jobs, by trial
         self._losses: Counter[Job] = Counter()
+        self._devices, self._on_gpus = 1, False
+        self.greedy: set[int] = set()  # trials that have run out of memory on a shared GPU
         self.stopped = False
 
     @property
     def is_done(self) -> bool:
         return not self.proposer.remaining and not self._open
 
-    def next_job(self) -> Job | None:
+    @property
+    def waiting(self) -> int:
+        """How many jobs could start now."""
+        return 0 if self.stopped else len(self._queue) + self.proposer.remaining
+
+    def trial(self, job: Job) -> Trial:
+        return self._trials[job.trial]
+
+    def next_job(self, allocation: Allocation) -> Job | None:
         if self.stopped:
             return None
+        self._devices, self._on_gpus = allocation.devices, bool(allocation.gpus)
         while not self._queue:
             values = self.proposer.propose()
             if not values:
@@ -74,15 +83,35 @@ class Schedule:
         return self._queue.popleft()
 
     def requeue(self, job: Job) -> None:
-        """For a job that its node has failed. That does not count against the trial."""
-        self._queue.append(job)
+        """For a job that has found no room, or that its node has failed. That does not count against the trial."""
+        self._queue.appendleft(job)
 
-    def finish(self, job: Job, outcome: Outcome) -> None:
+    def announce(self, job: Job) -> None:
+        """For a job that has started."""
+        self._report(self.trial(job))
+
+    def receive(self, number: int, fold: int, is_fitted: bool, file: Stored) -> None:
+        """Save a fitted fold, or the checkpoint of one."""
+        trial = self._trials[number]
+        if is_fitted:
+            trial.store_fold(fold, file)
+            trial.collect(self.study.all_folds)
+            self._report(trial)
+        else:
+            trial.store_checkpoint(fold, file)
+
+    def finish(self, job: Job, outcome: Outcome, gpus: float = 0) -> None:
+        """`gpus` is the share of a GPU that the job had."""
         trial = self._trials[job.trial]
         if outcome.message:
             logging.getLogger(__name__).warning("%s: %s\n%s", job, outcome.message, outcome.details)
-        if outcome.kind == "disk":
-            raise OSError(int(outcome.message), os.strerror(int(outcome.message)), str(trial.folder))
+        if outcome.kind == "out_of_memory" and gpus and (gpus < 1 or len(job.folds) > 1):
+            # First with a GPU to itself, and then fold by fold, since a job's folds train side by side.
+            smaller = [job] if gpus < 1 else [Job(job.trial, (fold,)) for fold in job.folds]
+            self.greedy.add(job.trial)
+            self._queue.extend(smaller)
+            self._open[job.trial] += len(smaller) - 1
+            return
         if outcome.kind == "out_of_time":
             self.stopped = True
             return
@@ -98,9 +127,8 @@ class Schedule:
             self._queue.remove(other)
         self._open -= Counter({job.trial: 1 + len(dropped)})
         if job.trial in self._open:
-            trial.collect(self.study.all_folds)
-            self._report(trial)
-        elif trial.error:
+            return
+        if trial.error:
             trial.collect(self.study.all_folds)
             self._end(trial, "failed", trial.error)
         else:
@@ -118,14 +146,14 @@ class Schedule:
         for part in np.array_split(missing, self._parts(len(missing))):
             self._queue.append(Job(trial.number, tuple(part.tolist())))
             self._open[trial.number] += 1
-        return self._report(trial)
+        return None
 
     def _parts(self, folds: int) -> int:
         """Whole trials cost the least overhead, until too few are left to keep every core or GPU busy."""
-        left, devices = self.proposer.remaining + 1, self.allocation.devices
-        if self.allocation.gpus:
-            return min(folds, math.ceil(devices / left))
-        return folds if devices > 1 and left <= devices else 1
+        left = self.proposer.remaining + 1
+        if self._on_gpus:
+            return min(folds, math.ceil(self._devices / left))
+        return folds if left <= self._devices else 1
 
     def _end(self, trial: Trial, state: State, error: str = "") -> None:
         trial.state, trial.error, trial.ended = state, error, time.time()

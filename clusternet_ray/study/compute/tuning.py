@@ -1,46 +1,69 @@
 """Run a schedule's jobs with Ray Tune. The study keeps its own record, so each sweep starts a fresh Tuner."""
 
+import logging
+import math
 import signal
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import ray
-import torch
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup, remove_placement_group
 
+from clusternet_ray.graphs import GraphSettings
 from clusternet_ray.study import environment
-from clusternet_ray.study.compute.cluster import Cluster, Needs, avoiding
-from clusternet_ray.study.compute.jobs import Job, Outcome, run_job
+from clusternet_ray.study.compute.cluster import Cluster, avoiding
+from clusternet_ray.study.compute.desk import open_desk
+from clusternet_ray.study.compute.jobs import Assignment, Job, Outcome
+from clusternet_ray.study.compute.resources import FIRST_SHARE, Allocation
 from clusternet_ray.study.compute.runtime import own_handler
 from clusternet_ray.study.compute.schedule import Schedule
+from clusternet_ray.study.compute.worker import Order, Worker
+from clusternet_ray.study.folder import Study
+from clusternet_ray.study.graph_cache import load_graphs
+from clusternet_ray.training.memory import gpu_bytes
+from clusternet_ray.training.recipe import Recipe
 
+TUNE_LOGS = "tune"
 GRACE_SECONDS = 20  # for running folds to save their progress once the time is up
+PATIENT_SECONDS = 60  # before the user hears that no job has started
+SHARED_BYTES = 1_000_000_000  # of graphs that stay in the object store for later trials
 
 
-@dataclass(frozen=True)
-class Assignment:
-    folder: Path
-    study_id: str
-    job: Job
-    cpus: int
-    gpus: float
-    stop_at: float  # by the wall clock, since a job can wait for its worker and each machine has its own monotonic one
-    needs: Needs
-    selector: dict[str, str]  # of the nodes that may run it
+class SharedGraphs:
+    """The graph sets in Ray's object store. Those that were last used longest ago make room for new ones."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._held: OrderedDict[str, tuple[Any, int]] = OrderedDict()  # the reference and its bytes
+
+    def references(self, wanted: list[GraphSettings]) -> list[Any]:
+        keys = [repr(settings) for settings in wanted]
+        for key, settings in zip(keys, wanted, strict=True):
+            if key not in self._held:
+                graphs = load_graphs(self._study, settings)
+                self._held[key] = ray.put(graphs), sum(array.nbytes for array in graphs.arrays().values())
+            self._held.move_to_end(key)
+        while len(self._held) > len(keys) and sum(size for _, size in self._held.values()) > SHARED_BYTES:
+            self._held.popitem(last=False)
+        return [self._held[key][0] for key in keys]
 
 
 class Reservation(tune.PlacementGroupFactory):
     """A worker's CPUs and GPU. After Ctrl-C, Tune leaves its workers training on them in a notebook's Ray."""
 
     _made: ClassVar[list[PlacementGroup]] = []
+
+    @staticmethod
+    def of(config: dict[str, Any]) -> "Reservation":
+        job = config["job"]
+        return Reservation([{"CPU": job["cpus"], "GPU": job["gpus"]}], bundle_label_selector=[avoiding(job["avoid"])])
 
     def to_placement_group(self) -> PlacementGroup:
         group = super().to_placement_group()
@@ -49,10 +72,10 @@ class Reservation(tune.PlacementGroupFactory):
 
     @classmethod
     @contextmanager
-    def released_on_interrupt(cls) -> Iterator[None]:
+    def released_on_failure(cls) -> Iterator[None]:
         try:
             yield
-        except KeyboardInterrupt:
+        except BaseException:
             for group in cls._made:
                 remove_placement_group(group)  # which also ends its worker
             raise
@@ -60,137 +83,198 @@ class Reservation(tune.PlacementGroupFactory):
             cls._made.clear()
 
 
-class Worker(tune.Trainable):
-    @classmethod
-    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        assignment = config["assignment"]
-        bundle = {"CPU": assignment.cpus, "GPU": assignment.gpus}
-        return Reservation([bundle], bundle_label_selector=[assignment.selector])
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        return True
-
-    def step(self) -> dict[str, Any]:
-        assignment = self.config["assignment"]
-        if lacking := assignment.needs.lacking():
-            return {"outcome": Outcome("lost", f"Its node {lacking[0]}."), "done": True}
-        torch.set_num_threads(assignment.cpus)
-        # A trial without a share of a GPU can see them all the same, and must leave them alone.
-        device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        seconds = assignment.stop_at - time.time()
-        outcome = run_job(assignment.folder, assignment.study_id, assignment.job, device, seconds)
-        return {"outcome": outcome, "done": True}
+@dataclass
+class Sent:
+    job: Job
+    gpus: float
+    faults: int  # nodes that were at fault when it was sent
+    at: float
+    has_started: bool = False
+    is_announced: bool = False
 
 
-class JobSearcher(Searcher):
-    def __init__(self, schedule: Schedule, cluster: Cluster, deadline: float) -> None:
+class Dispatcher(Searcher):
+    """Gives Tune a job whenever there is room for one, and saves what the workers send back."""
+
+    def __init__(self, schedule: Schedule, cluster: Cluster, desk: Any, deadline: float) -> None:
         super().__init__()
-        self.schedule, self.cluster, self.deadline = schedule, cluster, deadline
-        self.running: dict[str, tuple[Job, int]] = {}  # each with the number of nodes at fault when it was sent
+        self.schedule, self.cluster, self.desk, self.deadline = schedule, cluster, desk, deadline
+        self.graphs = SharedGraphs(schedule.study)
+        self.sent: dict[str, Sent] = {}  # by Tune's id
         self.error: Exception | None = None  # Tune would swallow or rewrap it
+        self._sizes: dict[Job, float] = {}  # see `_needs_whole_gpu`
+        self._has_said_busy = False
 
     def suggest(self, trial_id: str) -> Any:
-        schedule = self.schedule
         if time.monotonic() >= self.deadline:
-            schedule.stopped = True
-        if len(self.running) >= schedule.allocation.slots:
-            return None
-        try:
-            job = None if self.error else schedule.next_job()
-        except Exception as error:
-            self.error, job = error, None
-        if job is None:
-            return None if self.running else Searcher.FINISHED
-        study, allocation, cluster = schedule.study, schedule.allocation, self.cluster
-        self.running[trial_id] = job, len(cluster.faults)
-        assignment = Assignment(
-            study.folder,
-            study.id,
-            job,
-            allocation.cpus,
-            allocation.gpus,
-            time.time() + self.deadline - time.monotonic(),
-            cluster.needs,
-            avoiding(cluster.faults),
-        )
-        return {"assignment": assignment}
+            self.schedule.stopped = True
+        with self._keeping_errors():
+            if not self.error and (config := self._dispatch(trial_id)):
+                return config
+        return None if self.sent or (self.schedule.waiting and not self.error) else Searcher.FINISHED
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        job, faults = self.running.pop(trial_id, (None, 0))
-        if job is None or self.error or not (error or result):
+    def _dispatch(self, trial_id: str) -> dict[str, Any] | None:
+        schedule, cluster, allocation = self.schedule, self.cluster, self.cluster.allocation()
+        taken = [sent.gpus for sent in self.sent.values()]
+        is_settled = all(sent.has_started for sent in self.sent.values() if sent.gpus >= FIRST_SHARE)
+        job = None if allocation.free_share(taken, is_settled) is None else schedule.next_job(allocation)
+        if job is None:
+            return None
+        trial = schedule.trial(job)
+        assignment = Assignment.of(schedule.study, trial, job.folds)
+        graph_sets = self.graphs.references(Recipe.from_values(trial.values).graph_sets)
+        gpus = allocation.free_share(taken, is_settled, self._needs_whole_gpu(job, assignment, graph_sets, allocation))
+        if gpus is None:
+            schedule.requeue(job)
+            return None
+        order = Order(assignment, graph_sets, cluster.needs, time.time() + self.deadline - time.monotonic())
+        ray.get(self.desk.leave_order.remote(trial_id, [ray.put(order)]))  # in a list, the desk need not open it
+        self.sent[trial_id] = Sent(job, gpus, cluster.faults, time.monotonic())
+        place = {"cpus": allocation.cpus, "gpus": gpus, "avoid": sorted(cluster.misfits)}
+        return {**trial.values, "job": {"trial": job.trial, "folds": list(job.folds), **place}}
+
+    def _needs_whole_gpu(self, job: Job, assignment: Assignment, graph_sets: list[Any], allocation: Allocation) -> bool:
+        if job.trial in self.schedule.greedy:
+            return True
+        smallest = min((node.gpu_bytes for node in self.cluster.nodes.values()), default=math.inf)
+        if not 0 < allocation.gpus < 1 or self.cluster.resources.gpus_per_trial or smallest == math.inf:
+            return False
+        if job not in self._sizes:  # a job that finds no room comes here again and again
+            try:
+                self._sizes[job] = gpu_bytes(assignment.task(ray.get(graph_sets)), len(job.folds))
+            except Exception as error:  # the worker will meet it too, and fail the trial alone
+                logging.getLogger(__name__).warning("%s has no estimate of its memory: %s", job, error)
+                self._sizes[job] = math.inf
+        return self._sizes[job] > allocation.gpus * smallest
+
+    def attend(self) -> None:
+        """Called several times a second."""
+        with self._keeping_errors():
+            self.save_files()
+            started = [sent for sent in self.sent.values() if sent.has_started]
+            is_settled = len(started) == len(self.sent)
+            self.cluster.further_jobs = self.schedule.waiting if is_settled else 0
+            # The first announcement imports MLflow, which must not hold up the start of the other workers.
+            for sent in started if is_settled else ():
+                if not sent.is_announced:
+                    sent.is_announced = True
+                    self.schedule.announce(sent.job)
+            self._mention_wait(bool(started))
+
+    def _mention_wait(self, is_training: bool) -> None:
+        allocation = self.cluster.allocation()
+        is_overdue = any(time.monotonic() - sent.at > PATIENT_SECONDS for sent in self.sent.values())
+        is_waiting = is_overdue and bool(allocation.slots) and not is_training
+        if is_waiting and not self._has_said_busy:
+            self.cluster.progress.say(f"Waiting until other work on the cluster leaves {allocation.need} free.")
+        self._has_said_busy = is_waiting
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        sent = self.sent.pop(trial_id, None)
+        if sent is None or self.error or not (error or result):
             return
         if result and not error:
-            outcome = result["outcome"]
+            outcome = Outcome(result["outcome/kind"], result["outcome/message"], result["outcome/details"])
         else:
             outcome = Outcome("lost", "Its worker died repeatedly, most likely from lack of memory.")
-        try:
-            if outcome.kind not in ("done", "out_of_time") and self.cluster.has_new_fault(faults):
-                self.schedule.requeue(job)
+        with self._keeping_errors():
+            self.save_files()
+            self.desk.take_order.remote(trial_id)  # in case its worker never did
+            if outcome.kind not in ("done", "out_of_time") and self.cluster.has_new_fault(sent.faults):
+                self.schedule.requeue(sent.job)
             else:
-                self.schedule.finish(job, outcome)
-        except Exception as failure:
-            self.error = failure
+                self.schedule.finish(sent.job, outcome, sent.gpus)
+
+    def save_files(self) -> None:
+        for file in ray.get(self.desk.take_files.remote()):
+            self.schedule.receive(*file)
+
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
 
     def save(self, checkpoint_path: str) -> None:
         """The study's own record is what a later sweep resumes from."""
-
-
-class StopOnError(tune.Stopper):
-    def __init__(self, searcher: JobSearcher) -> None:
-        self.searcher = searcher
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        return self.searcher.error is not None or time.monotonic() > self.searcher.deadline + GRACE_SECONDS
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
-class WhenUnderWay(tune.Callback):
-    def __init__(self, action: Callable[[], None]) -> None:
-        self.action: Callable[[], None] | None = action
+class Watcher(tune.Callback):
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+
+    def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        if sent := self.dispatcher.sent.get(trial.trial_id):
+            sent.has_started = True
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        if self.action and trials and all(trial.status != TuneTrial.PENDING for trial in trials):
-            action, self.action = self.action, None
-            action()
+        self.dispatcher.attend()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
 
 
-def run_schedule(schedule: Schedule, cluster: Cluster, deadline: float, meanwhile: Callable[[], None]) -> None:
-    """`meanwhile` is called once the first jobs are running, when the driver has time to spare."""
-    searcher = JobSearcher(schedule, cluster, deadline)
+class Stop(tune.Stopper):
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.dispatcher.error is not None or time.monotonic() > self.dispatcher.deadline + GRACE_SECONDS
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def run_schedule(schedule: Schedule, cluster: Cluster, deadline: float) -> None:
+    desk, logs = open_desk(), schedule.study.folder / TUNE_LOGS
+    dispatcher = Dispatcher(schedule, cluster, desk, deadline)
     variables = {
-        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, Ctrl-C would look like success
-        "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's snapshots grow with the trials, and nothing reads them
-        "TUNE_MAX_PENDING_TRIALS_PG": str(schedule.allocation.slots),
+        "TUNE_GLOBAL_CHECKPOINT_S": "60",  # each of Tune's snapshots copies the logs of all trials
+        "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # the dispatcher keeps count
         "RAY_AIR_NEW_OUTPUT": "0",
     }
-    with (
-        environment(variables),
-        Reservation.released_on_interrupt(),
-        own_handler(signal.SIGUSR1) if hasattr(signal, "SIGUSR1") else nullcontext(),
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-    ):
-        tune.run(
-            Worker,
-            search_alg=searcher,
-            num_samples=-1,
-            stop=StopOnError(searcher),
-            callbacks=[WhenUnderWay(meanwhile)],
-            reuse_actors=True,
-            raise_on_failed_trial=False,
-            storage_path=scratch,
-            name="sweep",
-            trial_dirname_creator=_folder_name,
-            verbose=0,
-        )
-    if searcher.error:
-        raise searcher.error
+    try:
+        with (
+            environment(variables),
+            Reservation.released_on_failure(),
+            own_handler(signal.SIGUSR1) if hasattr(signal, "SIGUSR1") else nullcontext(),
+        ):
+            tune.Tuner(
+                tune.with_resources(tune.with_parameters(Worker, desk=desk), Reservation.of),
+                tune_config=tune.TuneConfig(
+                    search_alg=dispatcher,
+                    num_samples=-1,
+                    reuse_actors=True,
+                    trial_name_creator=_name,
+                    trial_dirname_creator=_name,
+                ),
+                run_config=tune.RunConfig(
+                    name=time.strftime("sweep-%Y%m%d-%H%M%S"),
+                    storage_path=str(logs),
+                    stop=Stop(dispatcher),
+                    callbacks=[Watcher(dispatcher)],
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                    verbose=0,
+                ),
+            ).fit()
+        if dispatcher.error:
+            raise dispatcher.error
+        dispatcher.save_files()
+    finally:
+        cluster.further_jobs = 0
+        ray.kill(desk)
+        # These serve only Tune's own way of resuming. The second kind is a pickle, whatever its name says.
+        for pickled in [*logs.rglob("*.pkl"), *logs.glob("*/search_gen_state-*.json")]:
+            pickled.unlink()
 
 
-def _folder_name(trial: TuneTrial) -> str:
-    return trial.trial_id
+def _name(trial: TuneTrial) -> str:
+    return f"trial-{trial.config['job']['trial']}-{trial.trial_id}"
