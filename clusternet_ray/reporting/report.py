@@ -250,9 +250,7 @@ def _attach(store: Store, results: Results, page: Path, progress: Progress) -> N
         progress.say(f"Sending the report, which shows sample names and localizations, to {store.server}.")
     try:
         with library_output_to_log(store.folder), store.environment():
-            runs = Runs(store)
-            runs.attach(runs.run_of(results.best), {page.name: page.read_bytes()})
-            runs.describe(results.summary)
+            Runs(store).add_report(results.summary, results.best, {page.name: page.read_bytes()})
     except Exception as error:
         reason = store.hide_login(" ".join(str(error).split()))[:300]
         raise Unfinished(

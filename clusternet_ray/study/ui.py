@@ -20,7 +20,8 @@ from clusternet_ray.study.folder import Study
 from clusternet_ray.study.logs import library_output_to_log
 from clusternet_ray.study.tracking.runs import Runs
 from clusternet_ray.study.tracking.safeguards import ui_variables
-from clusternet_ray.study.tracking.stores import Store, runs_page
+from clusternet_ray.study.tracking.stores import Store
+from clusternet_ray.study.tracking.views import own_table, shared_table
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
 START_SECONDS = 120
@@ -43,13 +44,13 @@ def ui(
         store.mention_earlier_server(progress)
         experiment = _fill(store)
         if store.server:
-            yield runs_page(store.server, experiment)
+            yield shared_table(store.server, experiment)
             return
         if store.folder != record.folder:
             progress.say("The study may only be read, so the UI shows a copy. Changes made in it are not kept.")
         port, token = _free_port(port), secrets.token_hex(24)
         with _serving(store, port, token):
-            yield runs_page(f"http://{HOST}:{port}", experiment, token)
+            yield own_table(f"http://{HOST}:{port}", experiment, token)
 
 
 @contextmanager

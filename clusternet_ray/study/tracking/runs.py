@@ -1,34 +1,37 @@
-"""One MLflow run for each trial that has ended, delivered in the background."""
+"""One MLflow run for each trial and one for the whole study, kept up to date in the background."""
 
-import json
 import logging
 import math
 import re
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from statistics import pstdev
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import numpy as np
+from filelock import FileLock
 
 from clusternet_ray.messages import Progress
-from clusternet_ray.stats.scores import confusion_matrix, mean_of_known
-from clusternet_ray.storage import table_text, write_bytes
-from clusternet_ray.study.folder import SPLITS, SUMMARY, Study, Trial, is_running, varied_settings
-from clusternet_ray.study.spaces import space_text
+from clusternet_ray.storage import fingerprint, write_bytes
+from clusternet_ray.study.folder import SUMMARY, Trial, is_running, varied_settings
 from clusternet_ray.study.summary import Summary
-from clusternet_ray.study.tracking.stores import VIEW_TAG, Store, table_view
-from clusternet_ray.study.verdict import in_lines
+from clusternet_ray.study.tracking import contents
+from clusternet_ray.study.tracking.mirror import Mirror
+from clusternet_ray.study.tracking.stores import LOCK, Store
+from clusternet_ray.study.tracking.views import VIEW_TAG, table_view
 
-CURVE_POINTS = 200
+STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "unfinished": "KILLED"}
+BEST = "★ best "  # leads the run's name, which every page of the UI shows
+NOTE, REPORT = "mlflow.note.content", "report.html"
+
 RETRY_SECONDS = 3.0
-STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+GATHER_SECONDS = 2.0  # between deliveries, so that folds which follow each other quickly are sent together
+STOP_SECONDS = 5.0  # for ending the runs of an interrupted sweep
 
 
 def trial_settings(trial: Trial, varied: Sequence[str]) -> str:
@@ -36,140 +39,119 @@ def trial_settings(trial: Trial, varied: Sequence[str]) -> str:
     return trial.describe(varied or ["model", *list(trial.values)[:2]])
 
 
-def run_metrics(study: Study, trial: Trial) -> list[tuple[str, float, int]]:
-    """Name, value and step. Only a complete trial has the means that the table is sorted by."""
-    is_complete = trial.state == "complete"
-    found: dict[str, float | None] = {"seconds": sum(fold["seconds"] for fold in trial.folds)}
-    for split in SPLITS:
-        for metric in ("auroc", "balanced_accuracy", "loss"):
-            known = []
-            for fold in trial.folds:
-                value = fold[split][metric]
-                if value is not None:
-                    found[f"per_fold/{split}_{metric}_{fold['fold']}"] = value
-                    known.append(value)
-            if is_complete and known:
-                found[f"{split}_{metric}"] = trial.mean(split, metric)
-                found[f"spread/{split}_{metric}"] = pstdev(known)
-    curves = []
-    if is_complete:
-        found |= _class_metrics(study, trial)
-        found["samples_without_clusters"] = sum(fold["without_clusters"] for fold in trial.folds)
-        curves = _curve_metrics(study, trial)
-    metrics = [(name, value, 0) for name, value in found.items() if value is not None]
-    return [(name, value, step) for name, value, step in metrics + curves if math.isfinite(value)]
+def _edition(summary: Summary) -> str:
+    """Changes when a sweep changes the results."""
+    return fingerprint([summary["trials"], summary["finished"], summary["best_trial"], summary["fold_trials"]])
 
 
-def _class_metrics(study: Study, trial: Trial) -> dict[str, float | None]:
-    found = {}
-    for label, name in enumerate(study.classes):
-        # MLflow refuses names like CD4+, and the number keeps CD4+ and CD4* apart.
-        key = f"{label}_{re.sub(r'[^A-Za-z0-9-]', '_', name)[:50]}"
-        for split in SPLITS:
-            scores = [fold[split] for fold in trial.folds]
-            found[f"per_class/{split}_auroc_{key}"] = mean_of_known([own["class_auroc"][label] for own in scores])
-            found[f"per_class/{split}_recall_{key}"] = mean_of_known([own["class_recall"][label] for own in scores])
-    return found
+def _now() -> int:
+    return int(1000 * time.time())
 
 
-def _curve_metrics(study: Study, trial: Trial) -> list[tuple[str, float, int]]:
-    curve = np.mean([trial.outputs(fold)["curve"] for fold in range(study.all_folds)], axis=0)
-    stride = math.ceil(len(curve) / CURVE_POINTS)
-    found = []
-    for epoch, training, validation in curve[::-stride].tolist():  # from the end, so that the last epoch is kept
-        found += [("curve/train_loss", training, round(epoch)), ("curve/val_loss", validation, round(epoch))]
-    return found
-
-
-def run_tags(study: Study, trial: Trial) -> dict[str, str]:
-    tags = {
-        "state": trial.state,
-        "error": trial.error[:2000],
-        "data": "simulated" if study.simulated else "measured",
-        "data_fingerprint": study.fingerprint,
-        "classes": json.dumps(study.classes, ensure_ascii=False)[:5000],
-    }
-    if trial.folds:
-        tags["device"] = trial.folds[0]["device"]
-        tags |= {f"version/{name}": number for name, number in trial.folds[0]["versions"].items()}
-    return tags
-
-
-def run_files(study: Study, trial: Trial) -> dict[str, str]:
-    """Artifacts by file name. They hold no sample names, since a tracking server may be shared."""
-    files = {"space.yaml": space_text(trial.values, f"The settings of trial {trial.number}.")}
-    if trial.state == "complete":
-        labels = study.splits.labels
-        folds = ((trial.outputs(n)["test"], labels[study.splits.fold(n).test]) for n in range(study.folds))
-        matrix = np.sum([confusion_matrix(*fold) for fold in folds], axis=0).tolist()
-        header = ["true class", *(f"as {name}" for name in study.classes), "unclassified"]
-        rows = [[name, *counts] for name, counts in zip(study.classes, matrix, strict=True)]
-        files["test_confusion.csv"] = table_text(header, rows)
-    return files
+def _in_own_thread(work: Callable[[], object]) -> None:
+    """MLflow credits metrics to the active model of the thread that logs them, and the caller may have one."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(work).result()
 
 
 class Runs:
-    """The study's runs in one store. A run is found by its trial's number, and is whole once it has ended."""
+    """The study's runs in one store. A trial's run is found by the tag `trial`, and the study's by the tag `study`."""
 
     def __init__(self, store: Store) -> None:
         self.store, self.study = store, store.study
         self.client, self.experiment = store.connect()
-        self._runs: dict[int, tuple[str, str]] = {}  # by trial: the id, and the status with the time of its end
+        self._runs = {int(run.tags["trial"]): run for run in self._search("tags.trial != ''")}
+
+    def _search(self, condition: str) -> Iterator[Mirror]:
         token = None
         while True:
-            page = self.client.search_runs([self.experiment], "tags.trial != ''", max_results=1000, page_token=token)
-            for run in page:
-                self._runs[int(run.data.tags["trial"])] = run.info.run_id, f"{run.info.status} {run.info.end_time}"
-            token = page.token
-            if not token:
-                break
+            page = self.client.search_runs([self.experiment], condition, max_results=1000, page_token=token)
+            yield from (Mirror(self.client, run) for run in page)
+            if not (token := page.token):
+                return
+
+    def _study_run(self) -> Mirror | None:
+        """Never remembered, since `report` may write to it during a sweep."""
+        return next(self._search("tags.study != ''"), None)
 
     def run_of(self, trial: Trial) -> str:
         """The id of the trial's run, which is made if need be."""
         if not self.store.server:
             self.refill()
-        self._log_in_own_thread(trial)
-        return self._runs[trial.number][0]
+        elif not is_running(self.study.folder):
+            _in_own_thread(lambda: self.stop_running({}))
+        _in_own_thread(lambda: self.log(trial))
+        return self._runs[trial.number].id
 
     def refill(self) -> None:
-        """Add the runs that a killed sweep, a lost database or tracking elsewhere has left out."""
-        if self.store.folder == self.study.folder and is_running(self.study.folder):  # that sweep sends its own
-            return
-        trials, known = self.study.trials(), len(self._runs)
+        """Put right what a killed sweep, a lost database or tracking elsewhere has left out or left RUNNING."""
+        is_copy = self.store.folder != self.study.folder and not self.store.server
+        if is_copy or not is_running(self.study.folder):  # a running sweep sends its own
+            _in_own_thread(self._refill)
+
+    def _refill(self) -> None:
+        trials, known = self._saved_trials(), len(self._runs)
         varied = varied_settings([trial.values for trial in trials])
         for trial in trials:
-            if trial.state != "unfinished":
-                self._log_in_own_thread(trial, varied)
-        if len(self._runs) > known and (self.study.folder / SUMMARY).exists():
+            self.log(trial, varied)
+        self.stop_running({})
+        self.show(varied)
+        if not (self.study.folder / SUMMARY).exists():
+            return
+        run = self._study_run()
+        if len(self._runs) > known or not run or run.tags.get("edition") != _edition(self.study.summary()):
             from clusternet_ray.study.results import read_summary  # needs torch, which `ui` can mostly spare
 
-            self.describe(read_summary(self.study))
+            self.describe(read_summary(self.study), self._saved_report())
 
-    def _log_in_own_thread(self, trial: Trial, varied: Sequence[str] = ()) -> None:
-        """MLflow credits metrics to the active model of the thread that logs them, and the caller may have one."""
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(self.log, trial, varied).result()
+    def _saved_trials(self) -> list[Trial]:
+        trials = self.study.trials()
+        for trial in trials:
+            if trial.state == "unfinished":  # its own file may not list the latest folds
+                trial.collect(self.study.all_folds)
+        return trials
 
-    def log(self, trial: Trial, varied: Sequence[str] = ()) -> None:
-        from mlflow.entities import Metric, Param, RunTag
+    def _saved_report(self) -> dict[str, bytes]:
+        """The study's report, if it is up to date. It names samples, so only `report` sends it to a server."""
+        page = self.study.folder / REPORT
+        if self.store.server or page.is_symlink() or not page.is_file():
+            return {}
+        is_current = page.stat().st_mtime >= (self.study.folder / SUMMARY).stat().st_mtime
+        return {REPORT: page.read_bytes()} if is_current else {}
 
-        client, study, ended = self.client, self.study, int(trial.ended * 1000)
-        run, mirrored = self._runs.get(trial.number, ("", ""))
-        if mirrored == f"{STATUS[trial.state]} {ended}":
-            return
+    def log(self, trial: Trial, varied: Sequence[str] = (), live: bool = False) -> None:
+        """Bring the trial's run up to date. An unfinished trial is training if `live`, and has stopped otherwise."""
+        study, run, has_ended = self.study, self._runs.get(trial.number), trial.state != "unfinished"
+        is_training = live and not has_ended
+        ended = int(trial.ended * 1000) if has_ended else _now()
+        tags = contents.trial_tags(study, trial, is_training)
+        if run and not is_training and run.status == STATUS[trial.state]:
+            is_same = run.ended == ended if has_ended else run.tags.get("folds") == tags["folds"]
+            if is_same and all(run.tags.get(name, "") == tags[name] for name in ("state", "error")):
+                return
         if not run:
             name = f"trial {trial.number}: {trial_settings(trial, varied)}"[:200]
             started = ended - int(1000 * sum(fold["seconds"] for fold in trial.folds))
-            run = client.create_run(self.experiment, started, {"trial": str(trial.number)}, name).info.run_id
-            self._runs[trial.number] = run, ""
-        # With a fixed time, a metric that is sent twice is stored once.
-        metrics = [Metric(name, value, ended, step) for name, value, step in run_metrics(study, trial)]
-        params = [Param(name, str(value)) for name, value in (trial.values | {"seed": study.seed}).items()]
-        tags = [RunTag(name, value) for name, value in run_tags(study, trial).items()]
-        client.log_batch(run, metrics, params, tags, synchronous=True)
-        self.attach(run, {name: text.encode() for name, text in run_files(study, trial).items()})
-        client.set_terminated(run, STATUS[trial.state], ended)
-        self._runs[trial.number] = run, f"{STATUS[trial.state]} {ended}"
+            run = self._runs[trial.number] = Mirror(
+                self.client, self.client.create_run(self.experiment, started, tags, name)
+            )
+        run.reopen()  # if we are killed before its end, the next command knows that it is not whole
+        scores, series = contents.trial_scores(study, trial), contents.trial_series(study, trial, run.latest)
+        run.send(scores, series, trial.values | {"seed": study.seed}, tags)
+        if not is_training:
+            self.attach(run.id, contents.trial_files(study, trial))
+            run.end(STATUS[trial.state], ended)
+
+    def stop_running(self, newest: Mapping[int, Trial]) -> None:
+        """End every RUNNING run with what its trial has achieved: as given here, or else as saved in the study."""
+        running = {number: run for number, run in self._runs.items() if run.status == "RUNNING"}
+        saved = {trial.number: trial for trial in self._saved_trials()} if running.keys() - newest.keys() else {}
+        for number, run in running.items():
+            if trial := newest.get(number) or saved.get(number):
+                self.log(trial)
+            else:
+                run.tag({"state": "unfinished"})
+                run.end("KILLED", _now())
 
     def attach(self, run: str, files: Mapping[str, bytes]) -> None:
         """Add artifacts, by their paths within the run."""
@@ -184,13 +166,59 @@ class Runs:
             for name, content in files.items():
                 write_bytes(Path(folder, name), content)
 
-    def describe(self, summary: Summary) -> None:
-        advice = "Compare trials by val_auroc. Choosing one by its test score would flatter it."
-        self.client.set_experiment_tag(
-            self.experiment, "mlflow.note.content", "\n\n".join([*map(str.strip, in_lines(summary)), advice])
-        )
-        varied = varied_settings([trial.values for trial in self.study.trials()])
+    def show(self, varied: Sequence[str]) -> None:
+        """Give these settings columns in the table."""
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, table_view(varied))
+
+    def add_report(self, summary: Summary, best: Trial, report: Mapping[str, bytes]) -> None:
+        self.run_of(best)
+        _in_own_thread(lambda: self.describe(summary, report))
+
+    def describe(self, summary: Summary, report: Mapping[str, bytes] | None = None) -> None:
+        """Write the study's run and mark the best trial. Both get the `report`, which is a file by its name."""
+        study, edition = self.study, _edition(summary)
+        with FileLock(self.store.folder / LOCK):  # a sweep and `report` must not make one each
+            run = self._study_run() or Mirror(
+                self.client, self.client.create_run(self.experiment, None, {"study": study.id}, f"study: {study.name}")
+            )
+        best = self._mark_best(summary["best_trial"])
+        if report:
+            for own in filter(None, (run, best)):
+                self.attach(own.id, report)
+            run.tag({"report": next(iter(report)), "report_edition": edition})
+        links = self._links(run, best, edition)
+        note = contents.study_note(summary, links)
+        run.send(contents.study_scores(summary), {}, {}, contents.study_tags(study, summary) | {NOTE: note})
+        if best:
+            best.tag({NOTE: f"Validation prefers this trial. {links}"})
+        self.client.set_experiment_tag(self.experiment, NOTE, note)
+        self.show(varied_settings([trial.values for trial in study.trials()]))
+        if run.tags.get("edition") != edition:
+            run.end("FINISHED" if summary["finished"] else "KILLED", _now())
+            run.tag({"edition": edition})  # last, since it says that all of the above has arrived
+
+    def _mark_best(self, number: int) -> Mirror | None:
+        for run in self._search("tags.best = 'true'"):
+            if run.tags.get("trial") != str(number):
+                run.rename(run.name.removeprefix(BEST))
+                if NOTE in run.tags:
+                    self.client.delete_tag(run.id, NOTE)
+                self.client.delete_tag(run.id, "best")
+        best = next(self._search(f"tags.trial = '{number}'"), None)
+        if best:
+            best.tag({"best": "true"})
+            best.rename(BEST + best.name.removeprefix(BEST))
+        return best
+
+    def _links(self, run: Mirror, best: Mirror | None, edition: str) -> str:
+        """In Markdown, and relative, since the UI's port changes."""
+        pages = f"#/experiments/{self.experiment}/runs"
+        links = [f"[The whole study]({pages}/{run.id})."]
+        if best:
+            links.append(f"[The best trial, number {best.tags['trial']}]({pages}/{best.id}).")
+        if run.tags.get("report_edition") == edition:
+            return " ".join([f"[Open the report]({pages}/{run.id}/artifacts/{run.tags['report']}).", *links])
+        return " ".join([*links, "For a report of these results, run `clusternet report STUDY`."])
 
 
 class Tracker:
@@ -199,14 +227,22 @@ class Tracker:
     def __init__(self, store: Store, varied: Sequence[str], progress: Progress) -> None:
         self.store, self.varied, self.progress = store, varied, progress
         self.error = ""
-        self._waiting: list[Trial | Summary] = []
-        self._wake, self._give_up_at = threading.Event(), math.inf
-        self._abandoned = threading.Event()
+        self._runs: Runs | None = None
+        self._newest: dict[int, Trial] = {}
+        self._waiting: dict[int | None, Trial | Summary] = {}  # by trial; the summary is under None
+        self._lock = threading.Lock()  # of those two
+        self._wake, self._closing, self._abandoned = threading.Event(), threading.Event(), threading.Event()
+        self._give_up_at = math.inf
+        self._has_connected = self._is_delivered = False
         self._thread = threading.Thread(target=self._deliver, daemon=True)
 
     def submit(self, item: Trial | Summary) -> None:
-        """A trial that has ended, or the study's summary."""
-        self._waiting.append(item)
+        """A trial that has started, advanced or ended, or the study's summary. The caller must not change it later."""
+        with self._lock:
+            if isinstance(item, Trial):
+                self._waiting[item.number] = self._newest[item.number] = item
+            else:
+                self._waiting[None] = item
         self.start()
 
     def start(self) -> None:
@@ -217,59 +253,84 @@ class Tracker:
         self._wake.set()
 
     def close(self, patience: float, hard: bool = False) -> bool:
-        """Wait for the deliveries, and say whether all have arrived.
+        """Wait for the deliveries, and say whether all have arrived. Trials that have not ended are shown as stopped.
 
         Args:
             patience: Seconds to wait while they are failing.
             hard: Stop after those seconds even if they are only slow.
         """
         self._give_up_at = time.monotonic() + patience
+        self._closing.set()
         self.start()
         self._thread.join(patience if hard else None)
         self.abandon()
-        if self._waiting and not self.error:
+        if not self._is_delivered and not self.error:
             self.error = "the time was up."
-        return not self._waiting
+        return self._is_delivered
 
     def abandon(self) -> None:
-        """Finish the run that is being written, so that none is left RUNNING."""
+        """Send no more than it takes to leave no run RUNNING."""
         if self._abandoned.is_set():
             return
-        self._abandoned.set()
-        self._give_up_at = 0.0
+        for event in (self._abandoned, self._closing, self._wake):
+            event.set()
         if self._thread.is_alive():
-            self._wake.set()
-            self._thread.join(RETRY_SECONDS)
+            self._thread.join(STOP_SECONDS)
 
     def _deliver(self) -> None:
-        runs = None
-        while (self._waiting or self._give_up_at == math.inf) and not self._abandoned.is_set():
+        while not self._abandoned.is_set():
             self._wake.clear()
+            is_last = self._closing.is_set()
             try:
-                runs = runs or Runs(self.store)
-                while self._waiting and not self._abandoned.is_set():
-                    item = self._waiting[0]
-                    if isinstance(item, Trial):
-                        runs.log(item, self.varied)
-                    else:
-                        runs.describe(item)
-                    self._waiting.pop(0)
-            except Exception as error:
-                runs = None  # a request may have got through although its answer did not
-                if not self.error:
-                    self.progress.say(
-                        "MLflow cannot be written to at the moment. Training goes on; the runs will follow."
-                    )
-                self.error = self.store.hide_login(" ".join(str(error).split()))[:300]
-                logging.getLogger(__name__).warning(self.error)
-                if re.search("error code 40[13]|UNAUTHENTICATED|PERMISSION_DENIED", self.error):
-                    self.error = (
-                        "the server refused the login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
-                    )
+                self._send_waiting()
+                if is_last and not self._waiting:
+                    self._connected().stop_running(self._newest)
+                    self._is_delivered = True
                     return
-                if time.monotonic() > self._give_up_at:
+            except Exception as error:
+                if not self._may_retry(error):
                     return
                 self._abandoned.wait(RETRY_SECONDS)
             else:
-                if self._give_up_at == math.inf:
+                if not self._closing.wait(GATHER_SECONDS):
                     self._wake.wait()
+        if self._has_connected:
+            with suppress(Exception):  # the next command ends them instead
+                self._connected().stop_running(self._newest)
+                self._is_delivered = not self._waiting
+
+    def _connected(self) -> Runs:
+        if not self._runs:
+            runs = Runs(self.store)
+            if not self._has_connected:
+                runs.stop_running({})  # those of a sweep that was killed
+                runs.show(self.varied)
+            self._runs, self._has_connected = runs, True
+        return self._runs
+
+    def _send_waiting(self) -> None:
+        runs = self._connected()
+        with self._lock:
+            keys = sorted(self._waiting, key=lambda key: key is None)  # the summary refers to the trials' runs
+        for key in keys:
+            if self._abandoned.is_set():
+                return
+            item = self._waiting[key]
+            if isinstance(item, Trial):
+                runs.log(item, self.varied, True)
+            else:
+                runs.describe(item)
+            with self._lock:
+                if self._waiting[key] is item:
+                    del self._waiting[key]
+
+    def _may_retry(self, error: Exception) -> bool:
+        self._runs = None  # a request may have got through although its answer did not
+        if not self.error:
+            self.progress.say("MLflow cannot be written to at the moment. Training goes on; the runs will follow.")
+        self.error = self.store.hide_login(" ".join(str(error).split()))[:300]
+        logging.getLogger(__name__).warning(self.error)
+        if re.search("error code 40[13]|UNAUTHENTICATED|PERMISSION_DENIED", self.error):
+            self.error = "the server refused the login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+            return False
+        return time.monotonic() <= self._give_up_at

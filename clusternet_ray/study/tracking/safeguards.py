@@ -23,6 +23,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from clusternet_ray.storage import write_bytes
+from clusternet_ray.study.tracking.views import remembering_script
 
 DATABASE, ARTIFACTS = "mlflow.db", "artifacts"
 # Rows in these tables make MLflow call other servers, run stored code or read other folders. We write none.
@@ -132,13 +133,15 @@ def ui_variables(database_uri: str, folder: Path, port: int, token: str) -> dict
 
 def ui_app() -> Starlette:
     """MLflow's UI behind a token and without its assistant. It changes MLflow, so call it in a process of its own."""
+    from mlflow import MlflowClient
     from mlflow.server import app as pages
     from mlflow.server.assistant.api import assistant_router
     from mlflow.server.fastapi_app import create_fastapi_app
 
     def front_page() -> str:
         page = Path(str(pages.static_folder), "index.html").read_text(encoding="utf-8")
-        return page.replace("</head>", f"{PANEL_WAS_SHOWN}</head>")
+        experiments = MlflowClient(os.environ["_MLFLOW_SERVER_FILE_STORE"]).search_experiments()
+        return page.replace("</head>", f"{PANEL_WAS_SHOWN}{remembering_script(experiments)}</head>")
 
     assistant_router.routes.clear()
     pages.view_functions["serve"] = front_page

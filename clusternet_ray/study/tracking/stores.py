@@ -1,8 +1,7 @@
 """Where a study's MLflow runs live: SQLite in its folder, or a tracking server."""
 
-import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,10 +13,10 @@ from filelock import FileLock
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import Progress
-from clusternet_ray.stats.scores import METRICS
 from clusternet_ray.study import environment
-from clusternet_ray.study.folder import SPLITS, Study, cut_outward_links, is_writable
+from clusternet_ray.study.folder import Study, cut_outward_links, is_writable
 from clusternet_ray.study.tracking.safeguards import ARTIFACTS, DATABASE, copy_database, prepare_database
+from clusternet_ray.study.tracking.views import VIEW_TAG, table_view
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -32,21 +31,7 @@ CLIENT_SETTINGS = {
     "MLFLOW_ACTIVE_MODEL_ID": None,  # the caller's model would be credited with our scores
 }
 
-VIEW = "trials"
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
-
-
-def runs_page(server: str, experiment: str, token: str | None = None) -> str:
-    """Left to itself, the UI opens on its view for language models, and its table shows no scores."""
-    query = f"?token={token}" if token else ""
-    return f"{server}/{query}#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
-
-
-def table_view(settings: Sequence[str]) -> str:
-    """The UI's saved view: the scores and these settings, best by validation first."""
-    columns = [f"metrics.`{split}_{metric}`" for split in SPLITS for metric in METRICS]
-    columns += [f"params.`{name}`" for name in settings]
-    return json.dumps({"selectedColumns": columns, "orderByKey": columns[0], "orderByAsc": False})
+LOCK = ".mlflow.lock"
 
 
 @dataclass(frozen=True)
@@ -101,7 +86,7 @@ class Store:
         from mlflow import MlflowClient
 
         name = f"{self.study.name[:200]} ({self.study.id[:8]})"
-        with FileLock(self.folder / ".mlflow.lock"):  # processes that race to create the database fail
+        with FileLock(self.folder / LOCK):  # processes that race to create the database fail
             if not self.server:
                 prepare_database(self.folder)
             client = MlflowClient(self.uri, self.uri)
