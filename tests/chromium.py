@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from processes import wait_for
 
 BROWSER_FLAGS = [
     "--headless",
@@ -65,6 +66,35 @@ class Browser:
     def rows(self, table):
         cells = "[...row.cells].map(cell => cell.textContent.trim())"
         return self.evaluate(f"[...document.querySelectorAll('{table} tbody tr')].map(row => {cells})")
+
+    def place(self, selector, text=""):
+        """The middle of the first element with this text that the mouse can reach, or None."""
+        return self.evaluate(
+            f"[...document.querySelectorAll({selector!r})].filter(e => e.textContent.includes({text!r})).map(e => {{"
+            "const box = e.getClientRects()[0]; if (!box) return null;"
+            "const [x, y] = [box.left + box.width / 2, box.top + box.height / 2];"
+            "return e.contains(document.elementFromPoint(x, y)) ? [x, y] : null }).find(Boolean)"
+        )
+
+    def click(self, selector, text=""):
+        """With the mouse, once the element is there."""
+        self.click_at(*wait_for(lambda: self.place(selector, text), f"{selector} {text}"))
+
+    def click_at(self, x, y):
+        self.call("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def frame(self):
+        """The session of the page's sandboxed frame, or None while it has none."""
+        for target in self.call("Target.getTargets")["targetInfos"]:
+            if target["type"] == "iframe" and target["url"].startswith("blob:"):
+                return self.call("Target.attachToTarget", targetId=target["targetId"], flatten=True)
+        return None
+
+    def back(self):
+        history = self.call("Page.getNavigationHistory")
+        self.call("Page.navigateToHistoryEntry", entryId=history["entries"][history["currentIndex"] - 1]["id"])
 
     def clipped_tables(self):
         """The first cell of each table that sticks out of a phone's screen, or out of a sheet of paper."""

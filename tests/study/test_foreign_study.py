@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -70,7 +71,7 @@ def test_a_server_that_the_study_records_is_not_contacted(study, bystander, tmp_
     cn.report(study)
     assert run_states(study / "mlflow.db") == BOTH_RUNS
     cn.export(study, tmp_path / "model", register="name")
-    assert [len(list(study.rglob(name))) for name in ("artifacts/report.html", "MLmodel")] == [1, 1]
+    assert [len(list(study.rglob(name))) for name in ("artifacts/report.html", "MLmodel")] == [2, 1]
     assert "once tracked on an MLflow server" in "".join(capfd.readouterr())
     assert contents(tmp_path / "mine") == {tmp_path / "mine" / "groups.csv": b"mine"}
 
@@ -158,8 +159,8 @@ with cn.ui(study, 0) as link, requests.Session() as session:
     session.get(link)
     api = link.partition("/?")[0] + "/api/2.0/mlflow"
     runs = session.post(f"{api}/runs/search", json={"experiment_ids": ["1"]}).json()["runs"]
-    assert len(runs) == 2
-    assert session.get(f"{api}/artifacts/list", params={"run_id": runs[0]["info"]["run_id"]}).json()["files"]
+    assert len(runs) == 3
+    assert session.get(f"{api}/artifacts/list", params={"run_id": runs[-1]["info"]["run_id"]}).json()["files"]
 """
 
 
@@ -204,8 +205,8 @@ def test_a_time_budget_does_not_wait_for_slow_deliveries(study, monkeypatch):
     monkeypatch.setattr(Runs, "log", lambda *_: time.sleep(0.5))
     record = Study.open(study)
     tracker = Tracker(Store.of(record), [], cn.Progress(quiet=True))
-    for trial in record.trials() * 100:
-        tracker.submit(trial)
+    for number, trial in enumerate(record.trials() * 100):
+        tracker.submit(replace(trial, number=number))
     started = time.monotonic()
     assert not tracker.close(0.5, hard=True)
     assert time.monotonic() - started < 10

@@ -74,4 +74,4 @@ def test_mlflow_s_ui_shows_the_study_and_has_no_assistant(tmp_path, monkeypatch)
         assert PANEL_WAS_SHOWN in session.get(link, timeout=60).text
         assert session.get(server + assistant, timeout=60).status_code == 404
         found = session.post(f"{server}/api/2.0/mlflow/runs/search", json={"experiment_ids": ["1"]}, timeout=60)
-        assert len(found.json()["runs"]) == 2
+        assert len(found.json()["runs"]) == 3  # two trials and the study

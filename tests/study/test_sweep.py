@@ -70,8 +70,9 @@ def test_test_scores_choose_nothing(grid):
 def test_a_moved_study_has_its_runs_metrics_and_artifacts(moved):
     study = Study.open(moved[1])
     client, experiment = Store.of(study).connect()
-    runs = client.search_runs([experiment], order_by=["params.k"])
-    assert [r.info.run_name for r in runs] == ["trial 3: k=10", "trial 1: k=6", "trial 2: k=8"]
+    runs = client.search_runs([experiment], "tags.trial != ''", order_by=["params.k"])
+    names = [r.info.run_name.removeprefix("★ best ") for r in runs]
+    assert names == ["trial 3: k=10", "trial 1: k=6", "trial 2: k=8"]
     own, row = runs[1], rows(study.folder / "trials.csv")[0]
     for name in ("val_auroc", "val_balanced_accuracy", "test_auroc", "test_balanced_accuracy"):
         assert own.data.metrics[name] == pytest.approx(float(row[name]))

@@ -45,7 +45,7 @@ def test_runs_reach_a_server_with_a_login_that_was_down_during_training(grid, tm
     assert "MLFLOW_TRACKING_PASSWORD" in refusal
     assert run_states(tmp_path / "server.db") == [(number, "FINISHED") for number in (1, 2, 3)]
     assert len(list((tmp_path / "artifacts").rglob("test_confusion.csv"))) == 3
-    assert [len(list((tmp_path / "artifacts").rglob(name))) for name in ("page.html", "MLmodel")] == [1, 1]
+    assert [len(list((tmp_path / "artifacts").rglob(name))) for name in ("page.html", "MLmodel")] == [2, 1]
     assert not (study / "mlflow.db").exists()
     written = [
         path.read_bytes() for path in (*study.rglob("*"), tmp_path / "log", tmp_path / "server.db") if path.is_file()
