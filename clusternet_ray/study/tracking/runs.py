@@ -177,9 +177,10 @@ class Runs:
     def describe(self, summary: Summary, report: Mapping[str, bytes] | None = None) -> None:
         """Write the study's run and mark the best trial. Both get the `report`, which is a file by its name."""
         study, edition = self.study, _edition(summary)
+        name = f"study: {study.name}"[:200]
         with FileLock(self.store.folder / LOCK):  # a sweep and `report` must not make one each
             run = self._study_run() or Mirror(
-                self.client, self.client.create_run(self.experiment, None, {"study": study.id}, f"study: {study.name}")
+                self.client, self.client.create_run(self.experiment, None, {"study": study.id}, name)
             )
         best = self._mark_best(summary["best_trial"])
         if report:
