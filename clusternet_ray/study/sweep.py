@@ -278,8 +278,8 @@ def _reporter(study: Study, proposer: Proposer, tracker: Tracker, progress: Prog
 
     def report(trial: Trial) -> None:
         settled[trial.number] = len(trial.folds) if trial.state == "unfinished" else study.all_folds
+        tracker.submit(replace(trial))  # a copy, since another thread reads it
         if trial.state != "unfinished":
-            tracker.submit(replace(trial))  # a copy, since another thread reads it
             result = trial.error or f"validation AUROC {trial.mean('val', 'auroc') or 0:.3f}"
             name = f"Trial {trial.number} {trial.describe(tracker.varied)}".strip()
             progress.say(f"{name}: {trial.state}, {result}")

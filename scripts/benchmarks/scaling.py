@@ -35,6 +35,7 @@ def trials() -> None:
         overhead = np.diff(ends) - training[1:]
         print(f"500 trials on one worker: {swept}")
         print(f"Overhead per trial: {overhead[10:110].mean():.3f} s early, {overhead[-100:].mean():.3f} s late")
+        print(f"The same with starting and ending the sweep: {(swept.seconds - training.sum()) / 500:.3f} s")
         times, memory = np.array(swept.driver_megabytes).T
         early, late = np.interp([0.25 * swept.seconds, 0.85 * swept.seconds], times, memory)
         print(f"Driver memory: {early:.0f} MB a quarter in, {late:.0f} MB near the end")

@@ -188,9 +188,9 @@ def test_every_figure_is_a_file_and_the_page_is_in_mlflow(page, study):
     for path in (study / "figures").glob("*.svg"):
         ElementTree.parse(path)
         assert "Simulated data." in path.read_text()
-    [attached] = (study / "artifacts").rglob("report.html")
-    assert attached.read_bytes() == (study / "report.html").read_bytes()
-    assert str(study.parent) not in attached.read_text()
+    attached = [path.read_bytes() for path in (study / "artifacts").rglob("report.html")]
+    assert attached == [(study / "report.html").read_bytes()] * 2  # to the best trial and to the study's run
+    assert str(study.parent).encode() not in attached[0]
 
 
 def test_a_tracking_server_that_is_down_costs_no_report(study, tmp_path, monkeypatch):

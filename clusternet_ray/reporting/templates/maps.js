@@ -164,3 +164,7 @@ const buttons = atlas.classes.map((name, number) => {
 document.getElementById("legend").append(...buttons);
 Object.assign(document.getElementById("controls"), { hidden: false, oninput: redraw });
 redraw();
+
+// MLflow shows the report in a frame that may not follow links, even within the page.
+for (const link of document.querySelectorAll('a[href^="#"]'))
+  link.onclick = () => document.getElementById(link.hash.slice(1))?.scrollIntoView();
