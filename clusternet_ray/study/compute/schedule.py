@@ -6,13 +6,14 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from clusternet_ray.storage import Stored, fingerprint
 from clusternet_ray.study.compute.jobs import Job, Outcome
 from clusternet_ray.study.compute.resources import Allocation
-from clusternet_ray.study.folder import State, Study, Trial
+from clusternet_ray.study.folder import FoldRecord, State, Study, Trial
 from clusternet_ray.study.search import PRUNE_AFTER, Proposer
 from clusternet_ray.training.recipe import Recipe
 
@@ -95,7 +96,8 @@ class Schedule:
         trial = self._trials[number]
         if is_fitted:
             trial.store_fold(fold, file)
-            trial.collect(self.study.all_folds)
+            others = [record for record in trial.folds if record["fold"] != fold]
+            trial.folds = sorted([*others, cast(FoldRecord, file[1])], key=lambda record: record["fold"])
             self._report(trial)
         else:
             trial.store_checkpoint(fold, file)

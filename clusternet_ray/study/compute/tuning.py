@@ -32,6 +32,7 @@ from clusternet_ray.training.recipe import Recipe
 
 TUNE_LOGS = "tune"
 GRACE_SECONDS = 20  # for running folds to save their progress once the time is up
+SAVE_SECONDS = 0.5  # between visits to the desk
 PATIENT_SECONDS = 60  # before the user hears that no job has started
 SHARED_BYTES = 1_000_000_000  # of graphs that stay in the object store for later trials
 
@@ -103,7 +104,7 @@ class Dispatcher(Searcher):
         self.sent: dict[str, Sent] = {}  # by Tune's id
         self.error: Exception | None = None  # Tune would swallow or rewrap it
         self._sizes: dict[Job, float] = {}  # see `_needs_whole_gpu`
-        self._has_said_busy = False
+        self._has_said_busy, self._saved_at = False, 0.0
 
     def suggest(self, trial_id: str) -> Any:
         if time.monotonic() >= self.deadline:
@@ -150,7 +151,8 @@ class Dispatcher(Searcher):
     def attend(self) -> None:
         """Called several times a second."""
         with self._keeping_errors():
-            self.save_files()
+            if time.monotonic() > self._saved_at + SAVE_SECONDS:
+                self.save_files()
             started = [sent for sent in self.sent.values() if sent.has_started]
             is_settled = len(started) == len(self.sent)
             self.cluster.further_jobs = self.schedule.waiting if is_settled else 0
@@ -179,13 +181,15 @@ class Dispatcher(Searcher):
             outcome = Outcome("lost", "Its worker died repeatedly, most likely from lack of memory.")
         with self._keeping_errors():
             self.save_files()
-            self.desk.take_order.remote(trial_id)  # in case its worker never did
+            if outcome.kind == "lost":
+                self.desk.take_order.remote(trial_id)  # in case its worker never did
             if outcome.kind not in ("done", "out_of_time") and self.cluster.has_new_fault(sent.faults):
                 self.schedule.requeue(sent.job)
             else:
                 self.schedule.finish(sent.job, outcome, sent.gpus)
 
     def save_files(self) -> None:
+        self._saved_at = time.monotonic()
         for file in ray.get(self.desk.take_files.remote()):
             self.schedule.receive(*file)
 

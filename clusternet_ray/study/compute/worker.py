@@ -75,15 +75,20 @@ class Worker(tune.Trainable):
         if lacking := order.needs.lacking():
             return Outcome("lost", f"Its node {lacking[0]}.")
 
+        receipts = []
+
         def checkpoint(fold: int, file: Stored) -> None:
-            ray.get(self.desk.leave_file.remote(job["trial"], fold, False, file))
+            receipts.append(self.desk.leave_file.remote(job["trial"], fold, False, file))
 
         def fitted(fold: int, file: Stored) -> None:
-            ray.get(self.desk.leave_file.remote(job["trial"], fold, True, file))
+            receipts.append(self.desk.leave_file.remote(job["trial"], fold, True, file))
             self.news.put(file[1])
 
         self.folds = len(order.assignment.folds)
         torch.set_num_threads(job["cpus"])
         deadline = time.monotonic() + order.stop_at - time.time()
-        order.assignment.fit(ray.get(order.graph_sets), device, fitted, checkpoint, deadline)
+        try:
+            order.assignment.fit(ray.get(order.graph_sets), device, fitted, checkpoint, deadline)
+        finally:
+            ray.get(receipts)  # the files must be on the desk before the driver hears that the job has ended
         return Outcome("done")
