@@ -26,7 +26,8 @@ spec:
       template:
         spec:
           restartPolicy: Never # which this autoscaler needs
-          securityContext: {fsGroup: 1000} # lets the image's user write to the volume
+          # The image's user may write to the volume. Without the policy, each start would open a study to its group.
+          securityContext: {fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
           containers:
             - name: head
               image: &image YOUR_IMAGE

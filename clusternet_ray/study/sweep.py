@@ -259,7 +259,7 @@ def _train(
         graph_sets = Recipe.from_values(trial.values).graph_sets
         paths = [cache_path(study, settings) for settings in graph_sets]
         if not refusals.keys() & paths:
-            refusals.update(prepare_graphs(study, graph_sets, spread, Progress(quiet=True)))
+            refusals.update(prepare_graphs(study, graph_sets, spread, Progress(quiet=True), deadline))
         return next((refusals[path] for path in paths if path in refusals), None)
 
     from clusternet_ray.study.compute.tuning import run_schedule  # a finished study can spare Tune's slow import

@@ -109,6 +109,14 @@ def test_a_worker_reads_the_files_that_it_sees_and_is_left_out_if_it_lacks_somet
     assert [output.count(words) for words in ("not 9.9", "plug-in 'absent'")] == [2, 2]
 
 
+def test_a_first_node_whose_torch_is_broken_stops_the_sweep(grid, hosts, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("raise ImportError('libcudnn is missing')")
+    sweep = hosts.head.start(*CLUSTERNET, *grid[0], "--out", tmp_path / "study", "--address", ADDRESS)
+    monkeypatch.setitem(hosts.env, "PYTHONPATH", str(tmp_path))
+    with hosts.worker("broken", 1):
+        assert "libcudnn is missing" in finished(sweep, 2)
+
+
 def test_a_cluster_that_cannot_be_joined_is_named(grid, hosts, tmp_path):
     sweep = [*CLUSTERNET, *grid[0], "--out", tmp_path / "study", "--address"]
     with hosts.host("laptop") as laptop:

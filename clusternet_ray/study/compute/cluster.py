@@ -7,6 +7,7 @@ import logging
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from clusternet_ray.study.compute.runtime import autoscaler_refuses, gpus_here, 
 from clusternet_ray.version import __version__
 
 ANSWER_SECONDS = 60
+MOST_SILENCES = 3
 WATCH_SECONDS = 0.5
 REMIND_SECONDS = 300
 REFUSAL_SECONDS = 10  # the autoscaler also says no while it replaces a node
@@ -55,12 +57,17 @@ def _examination() -> Callable[[dict[str, Any], bool], tuple[list[str], bool, fl
     def examine(needs: dict[str, Any], has_gpus: bool) -> tuple[list[str], bool, float]:
         try:
             from clusternet_ray.study.compute.cluster import Needs
-            from clusternet_ray.study.compute.runtime import gpus_here
 
             problems = Needs(**needs).lacking()
         except (ImportError, TypeError):  # it is missing, or of another release
             return [f"does not have clusternet-ray {needs['version']}. Install it on every node"], False, math.inf
-        _, usable, memory = gpus_here() if has_gpus else (0, 0, math.inf)
+        try:
+            from clusternet_ray.study.compute import worker  # noqa: F401
+            from clusternet_ray.study.compute.runtime import gpus_here
+
+            _, usable, memory = gpus_here() if has_gpus else (0, 0, math.inf)
+        except Exception as error:
+            return problems or [f"cannot load the libraries that training needs ({error!r})"], False, math.inf
         return problems, usable > 0, memory
 
     return examine
@@ -80,12 +87,14 @@ class Cluster(ExitStack):
         self.resources, self.progress = resources, progress
         self.needs = Needs()
         self.is_embedded = self._has_started = False
+        self.is_needed = False  # work has been sent to it
         self.is_busy = False  # trials hold its CPUs
         self.nodes: dict[str, Node] = {}  # those that can take part now, by id
         self.misfits: dict[str, list[str]] = {}  # sentences on what each lacks
         self.further_jobs = 0  # that could start if there were room
         self._ever: dict[str, Node] = {}
         self._dead: set[str] = set()
+        self._silences: Counter[str] = Counter()  # examinations without an answer, by node
         self._work: tuple[int, bool] | None = None  # see `plan`
         self._refusal: InputError | None = None
         self._surveying, self._closing = threading.Lock(), threading.Event()
@@ -133,11 +142,11 @@ class Cluster(ExitStack):
 
     @property
     def faults(self) -> int:
-        """How many nodes have died or lack something."""
-        return len(self._dead | self.misfits.keys())
+        """Grows whenever a node dies, fails to answer or is found to lack something."""
+        return len(self._dead | self.misfits.keys()) + sum(list(self._silences.values()))
 
     def has_new_fault(self, known: int) -> bool:
-        """Whether a node is to blame for a failure of work that started when `known` nodes were at fault."""
+        """Whether a node is to blame for a failure of work that started when `faults` was `known`."""
         if not self.is_embedded and self.faults == known:
             self._survey(again=True)
         self._require_fit_node()
@@ -182,9 +191,13 @@ class Cluster(ExitStack):
             if self._closing.is_set():
                 return
             self._dead = {info["NodeID"] for info in ray.nodes() if not info["Alive"]}
-            # A new node that is slow to answer is asked again in the next survey.
-            for node in (answers.keys() | (asked.keys() & self.nodes.keys())) - self._dead:
-                problems, cuda, memory = answers.get(node, (["does not answer"], False, math.inf))
+            for node in asked.keys() - self._dead:
+                self._silences[node] += node not in answers
+                if node not in answers and self._silences[node] < MOST_SILENCES:  # it may only be slow
+                    continue
+                problems, cuda, memory = answers.get(
+                    node, (["does not answer. STUDY/sweep.log may say why"], False, math.inf)
+                )
                 described = _described(infos[node], cuda, memory)
                 if problems:
                     self.misfits = self.misfits | {node: [f"The node {described.name} {text}." for text in problems]}
@@ -215,22 +228,24 @@ class Cluster(ExitStack):
             raise_problems("The cluster cannot run this sweep", problems)
 
     def _watch(self) -> None:
-        demand, waiting = _Demand(), _Waiting(self.progress)
-        try:
-            while not self._closing.wait(WATCH_SECONDS):
+        demand, waiting, answered_at = _Demand(), _Waiting(self.progress), time.monotonic()
+        while not self._refusal and not self._closing.wait(WATCH_SECONDS):
+            try:
                 self._survey()
                 self._require_fit_node()
                 allocation = self.allocation()
-                is_empty = bool(self._work) and not allocation.slots
+                is_empty = not allocation.slots if self._work else self.is_needed and not self.nodes
                 wanted = min(max(self.further_jobs, is_empty), allocation.most_devices - allocation.devices, MOST_ASKED)
                 demand.keep_up(int(wanted), allocation, avoiding(self.misfits))
                 waiting.note(is_empty, allocation, list(self.nodes.values()))
-        except InputError as refusal:
-            self._refusal = refusal
-        except Exception as error:
-            self._refusal = InputError(f"The Ray cluster no longer answers ({error}). Finished folds are kept.")
-        finally:
-            demand.withdraw()
+                answered_at = time.monotonic()
+            except InputError as refusal:
+                self._refusal = refusal
+            except Exception as error:
+                logging.getLogger(__name__).warning("The cluster did not answer: %r", error)
+                if time.monotonic() > answered_at + ANSWER_SECONDS:
+                    self._refusal = InputError(f"The Ray cluster no longer answers ({error}). Finished folds are kept.")
+        demand.withdraw()
 
 
 class _Demand:

@@ -50,6 +50,7 @@ class Schedule:
         self._queue: deque[Job] = deque()
         self._open: Counter[int] = Counter()  # queued or running jobs, by trial
         self._losses: Counter[Job] = Counter()
+        self._stored: deque[tuple[Trial, FoldRecord]] = deque()
         self._devices, self._on_gpus = 1, False
         self.greedy: set[int] = set()  # trials that have run out of memory on a shared GPU
         self.stopped = False
@@ -91,16 +92,22 @@ class Schedule:
         """For a job that has started."""
         self._report(self.trial(job))
 
-    def receive(self, number: int, fold: int, is_fitted: bool, file: Stored) -> None:
-        """Save a fitted fold, or the checkpoint of one."""
+    def store(self, number: int, fold: int, is_fitted: bool, file: Stored) -> None:
+        """Save a fitted fold, or the checkpoint of one. Any thread may call this."""
         trial = self._trials[number]
         if is_fitted:
             trial.store_fold(fold, file)
-            others = [record for record in trial.folds if record["fold"] != fold]
-            trial.folds = sorted([*others, cast(FoldRecord, file[1])], key=lambda record: record["fold"])
-            self._report(trial)
+            self._stored.append((trial, cast(FoldRecord, file[1])))
         else:
             trial.store_checkpoint(fold, file)
+
+    def announce_folds(self) -> None:
+        """Those that have been stored since the last call."""
+        while self._stored:
+            trial, record = self._stored.popleft()
+            others = [other for other in trial.folds if other["fold"] != record["fold"]]
+            trial.folds = sorted([*others, record], key=lambda own: own["fold"])
+            self._report(trial)
 
     def finish(self, job: Job, outcome: Outcome, gpus: float = 0) -> None:
         """`gpus` is the share of a GPU that the job had."""

@@ -112,9 +112,15 @@ def _on_ray_data(cluster: Cluster, parcels: Iterator[bytes], last_resort: Collec
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.verbose_progress = False
     context.execution_options.preserve_order = True  # results then wait in the object store, which can spill them
+    context.execution_no_progress_timeout_s = -1  # the cluster may take long to get a node back
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # nothing else limits the retries
     rows = [{"job": parcel} for parcel in parcels]
     # While trials hold every CPU, tasks that reserved one would wait for ever. Else Ray limits them by the CPUs.
+    cluster.is_needed = True
+    selector, fallback = avoiding({*cluster.misfits, *last_resort}), avoiding(cluster.misfits)
+    if cluster.is_busy:  # such tasks would also go to nodes without CPUs, which have not been examined
+        here = ray.get_runtime_context().get_node_id()
+        selector, fallback = ({"ray.io/node-id": f"in({','.join(own)})"} for own in (cluster.nodes or [here], [here]))
     present = max(1, sum(node.cpus for node in cluster.nodes.values())) if cluster.is_busy else len(rows)
     with ray.data.DataContext.current(context), _naming_deaths():
         dataset = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
@@ -122,8 +128,8 @@ def _on_ray_data(cluster: Cluster, parcels: Iterator[bytes], last_resort: Collec
             num_cpus=int(not cluster.is_busy),
             compute=ray.data.TaskPoolStrategy(size=min(present, cluster.resources.cpus or present)),
             max_retries=RETRIES,
-            label_selector=avoiding({*cluster.misfits, *last_resort}) or None,
-            fallback_strategy=[{"label_selector": avoiding(cluster.misfits)}] if last_resort else None,
+            label_selector=selector or None,
+            fallback_strategy=None if fallback == selector else [{"label_selector": fallback}],
         )
         del rows
         batches: Any = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)

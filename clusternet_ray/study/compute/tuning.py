@@ -13,13 +13,14 @@ from typing import Any, ClassVar
 import ray
 from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 from clusternet_ray.graphs import GraphSettings
 from clusternet_ray.study import environment
 from clusternet_ray.study.compute.cluster import Cluster, avoiding
-from clusternet_ray.study.compute.desk import open_desk
+from clusternet_ray.study.compute.desk import Clerk
 from clusternet_ray.study.compute.jobs import Assignment, Job, Outcome
 from clusternet_ray.study.compute.resources import FIRST_SHARE, Allocation
 from clusternet_ray.study.compute.runtime import own_handler
@@ -32,7 +33,7 @@ from clusternet_ray.training.recipe import Recipe
 
 TUNE_LOGS = "tune"
 GRACE_SECONDS = 20  # for running folds to save their progress once the time is up
-SAVE_SECONDS = 0.5  # between visits to the desk
+SLOW_SECONDS = 2  # a trial that took longer to prepare has had its graphs built
 PATIENT_SECONDS = 60  # before the user hears that no job has started
 SHARED_BYTES = 1_000_000_000  # of graphs that stay in the object store for later trials
 
@@ -87,7 +88,9 @@ class Reservation(tune.PlacementGroupFactory):
 @dataclass
 class Sent:
     job: Job
+    cpus: int
     gpus: float
+    was_slow: bool
     faults: int  # nodes that were at fault when it was sent
     at: float
     has_started: bool = False
@@ -97,14 +100,14 @@ class Sent:
 class Dispatcher(Searcher):
     """Gives Tune a job whenever there is room for one, and saves what the workers send back."""
 
-    def __init__(self, schedule: Schedule, cluster: Cluster, desk: Any, deadline: float) -> None:
+    def __init__(self, schedule: Schedule, cluster: Cluster, clerk: Clerk, deadline: float) -> None:
         super().__init__()
-        self.schedule, self.cluster, self.desk, self.deadline = schedule, cluster, desk, deadline
+        self.schedule, self.cluster, self.clerk, self.deadline = schedule, cluster, clerk, deadline
         self.graphs = SharedGraphs(schedule.study)
         self.sent: dict[str, Sent] = {}  # by Tune's id
         self.error: Exception | None = None  # Tune would swallow or rewrap it
         self._sizes: dict[Job, float] = {}  # see `_needs_whole_gpu`
-        self._has_said_busy, self._saved_at = False, 0.0
+        self._has_said_busy = False
 
     def suggest(self, trial_id: str) -> Any:
         if time.monotonic() >= self.deadline:
@@ -116,12 +119,19 @@ class Dispatcher(Searcher):
 
     def _dispatch(self, trial_id: str) -> dict[str, Any] | None:
         schedule, cluster, allocation = self.schedule, self.cluster, self.cluster.allocation()
-        taken = [sent.gpus for sent in self.sent.values()]
+        if any(sent.was_slow and not sent.has_started for sent in self.sent.values()):
+            return None  # Tune cannot start it while the next one's graphs are built
+        # Jobs that began on CPUs before the first GPU joined take no GPU's place.
+        taken = [sent.gpus for sent in self.sent.values() if sent.gpus or not allocation.gpus]
+        began = time.monotonic()
         is_settled = all(sent.has_started for sent in self.sent.values() if sent.gpus >= FIRST_SHARE)
         job = None if allocation.free_share(taken, is_settled) is None else schedule.next_job(allocation)
         if job is None:
             return None
-        trial = schedule.trial(job)
+        if time.monotonic() >= self.deadline:  # its graphs may be unfinished
+            schedule.stopped = True
+            return None
+        trial, was_slow = schedule.trial(job), time.monotonic() - began > SLOW_SECONDS
         assignment = Assignment.of(schedule.study, trial, job.folds)
         graph_sets = self.graphs.references(Recipe.from_values(trial.values).graph_sets)
         gpus = allocation.free_share(taken, is_settled, self._needs_whole_gpu(job, assignment, graph_sets, allocation))
@@ -129,8 +139,8 @@ class Dispatcher(Searcher):
             schedule.requeue(job)
             return None
         order = Order(assignment, graph_sets, cluster.needs, time.time() + self.deadline - time.monotonic())
-        ray.get(self.desk.leave_order.remote(trial_id, [ray.put(order)]))  # in a list, the desk need not open it
-        self.sent[trial_id] = Sent(job, gpus, cluster.faults, time.monotonic())
+        ray.get(self.clerk.desk.leave_order.remote(trial_id, [ray.put(order)]))  # in a list, the desk need not open it
+        self.sent[trial_id] = Sent(job, allocation.cpus, gpus, was_slow, cluster.faults, time.monotonic())
         place = {"cpus": allocation.cpus, "gpus": gpus, "avoid": sorted(cluster.misfits)}
         return {**trial.values, "job": {"trial": job.trial, "folds": list(job.folds), **place}}
 
@@ -151,8 +161,9 @@ class Dispatcher(Searcher):
     def attend(self) -> None:
         """Called several times a second."""
         with self._keeping_errors():
-            if time.monotonic() > self._saved_at + SAVE_SECONDS:
-                self.save_files()
+            if self.clerk.error:
+                raise self.clerk.error
+            self.schedule.announce_folds()
             started = [sent for sent in self.sent.values() if sent.has_started]
             is_settled = len(started) == len(self.sent)
             self.cluster.further_jobs = self.schedule.waiting if is_settled else 0
@@ -162,6 +173,19 @@ class Dispatcher(Searcher):
                     sent.is_announced = True
                     self.schedule.announce(sent.job)
             self._mention_wait(bool(started))
+
+    def withdraw_outdated(self) -> list[str]:
+        """The ids of waiting jobs that were sized for other nodes than there are now. They are sent anew."""
+        outdated = []
+        with self._keeping_errors():
+            allocation = self.cluster.allocation()
+            for trial_id, sent in list(self.sent.items()):
+                is_misfit = sent.cpus > allocation.cpus or bool(sent.gpus) != bool(allocation.gpus)
+                if is_misfit and allocation.slots and not sent.has_started:
+                    self.clerk.desk.take_order.remote(trial_id)
+                    self.schedule.requeue(self.sent.pop(trial_id).job)
+                    outdated.append(trial_id)
+        return outdated
 
     def _mention_wait(self, is_training: bool) -> None:
         allocation = self.cluster.allocation()
@@ -180,18 +204,14 @@ class Dispatcher(Searcher):
         else:
             outcome = Outcome("lost", "Its worker died repeatedly, most likely from lack of memory.")
         with self._keeping_errors():
-            self.save_files()
+            self.clerk.save_files()
+            self.schedule.announce_folds()
             if outcome.kind == "lost":
-                self.desk.take_order.remote(trial_id)  # in case its worker never did
+                self.clerk.desk.take_order.remote(trial_id)  # in case its worker never did
             if outcome.kind not in ("done", "out_of_time") and self.cluster.has_new_fault(sent.faults):
                 self.schedule.requeue(sent.job)
             else:
                 self.schedule.finish(sent.job, outcome, sent.gpus)
-
-    def save_files(self) -> None:
-        self._saved_at = time.monotonic()
-        for file in ray.get(self.desk.take_files.remote()):
-            self.schedule.receive(*file)
 
     @contextmanager
     def _keeping_errors(self) -> Iterator[None]:
@@ -222,6 +242,27 @@ class Watcher(tune.Callback):
         return {}
 
 
+class InOrder(FIFOScheduler):
+    """Only a scheduler may stop a Tune trial that has not started."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__()
+        self.dispatcher = dispatcher
+
+    def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
+        trial.init_local_path()  # without it, Tune fails at the end over a trial that never started
+
+    def choose_trial_to_run(self, tune_controller: Any) -> TuneTrial | None:
+        outdated = self.dispatcher.withdraw_outdated()
+        for trial in list(tune_controller.get_live_trials()) if outdated else ():
+            if trial.trial_id in outdated:
+                tune_controller.stop_trial(trial)
+        return super().choose_trial_to_run(tune_controller)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
 class Stop(tune.Stopper):
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
@@ -237,8 +278,8 @@ class Stop(tune.Stopper):
 
 
 def run_schedule(schedule: Schedule, cluster: Cluster, deadline: float) -> None:
-    desk, logs = open_desk(), schedule.study.folder / TUNE_LOGS
-    dispatcher = Dispatcher(schedule, cluster, desk, deadline)
+    clerk, logs = Clerk(schedule.store), schedule.study.folder / TUNE_LOGS
+    dispatcher = Dispatcher(schedule, cluster, clerk, deadline)
     variables = {
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, Ctrl-C would look like success
         "TUNE_GLOBAL_CHECKPOINT_S": "60",  # each of Tune's snapshots copies the logs of all trials
@@ -252,9 +293,10 @@ def run_schedule(schedule: Schedule, cluster: Cluster, deadline: float) -> None:
             own_handler(signal.SIGUSR1) if hasattr(signal, "SIGUSR1") else nullcontext(),
         ):
             tune.Tuner(
-                tune.with_resources(tune.with_parameters(Worker, desk=desk), Reservation.of),
+                tune.with_resources(tune.with_parameters(Worker, desk=clerk.desk), Reservation.of),
                 tune_config=tune.TuneConfig(
                     search_alg=dispatcher,
+                    scheduler=InOrder(dispatcher),
                     num_samples=-1,
                     reuse_actors=True,
                     trial_name_creator=_name,
@@ -271,10 +313,9 @@ def run_schedule(schedule: Schedule, cluster: Cluster, deadline: float) -> None:
             ).fit()
         if dispatcher.error:
             raise dispatcher.error
-        dispatcher.save_files()
     finally:
         cluster.further_jobs = 0
-        ray.kill(desk)
+        clerk.close()
         # These serve only Tune's own way of resuming. The second kind is a pickle, whatever its name says.
         for pickled in [*logs.rglob("*.pkl"), *logs.glob("*/search_gen_state-*.json")]:
             pickled.unlink()

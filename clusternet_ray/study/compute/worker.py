@@ -31,13 +31,13 @@ class Worker(tune.Trainable):
     """A thread trains, so that it goes on while the driver is too busy to ask for the next step."""
 
     def setup(self, config: dict[str, Any], desk: Any = None) -> None:
-        self.desk = desk
+        self.desk, self.is_sound = desk, True
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.news: queue.SimpleQueue[dict[str, Any] | Outcome] = queue.SimpleQueue()
         self.aurocs: list[float] = []
-        return True
+        return self.is_sound
 
     def step(self) -> dict[str, Any]:
         if not self.aurocs:
@@ -63,6 +63,7 @@ class Worker(tune.Trainable):
             outcome = Outcome("lost", f"Its worker lost touch with the sweep ({type(error).__name__}).", str(error))
         except Exception as error:
             outcome = Outcome.of(error)
+            self.is_sound = device != "cuda" or outcome.kind != "crashed"  # a CUDA error stays with its process
         finally:
             self.news.put(outcome)
 
