@@ -16,9 +16,10 @@ import numpy as np
 
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.messages import Progress, listed
+from clusternet_ray.readers.colours import united_channels
 from clusternet_ray.readers.discovery import find_sources
-from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.reading import DEFAULTS, idle_option_problems, read_source, require_samples
+from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
+from clusternet_ray.readers.reading import DEFAULTS, channels_in, idle_option_problems, read_source, require_samples
 from clusternet_ray.samples import Layout, Row, Sample, Source, common_layout, group_slips, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.workers import BATCH_BYTES, in_batches, in_workers
@@ -52,8 +53,12 @@ class Cohort:
     reader: Reader = field(default=read_source, repr=False)
 
     @classmethod
-    def find(cls, data: Data, options: ReadOptions = DEFAULTS, with_imaging: bool = False) -> Self:
-        """The cohort of DATA, which is yet to be read. See `read_source` for `with_imaging`."""
+    def find(cls, data: Data, options: ReadOptions = DEFAULTS, with_imaging: bool = False, unite: bool = True) -> Self:
+        """The cohort of DATA, which is yet to be read. See `read_source` for `with_imaging`.
+
+        Args:
+            unite: Where all channels are used, give each sample those that only others have, as empty ones.
+        """
         if isinstance(data, str | os.PathLike):
             sources, problems, notes, passed_over = find_sources(local_path(os.fspath(data), "DATA"), options)
             cohort = cls(sources, options, problems, notes, passed_over)
@@ -61,7 +66,22 @@ class Cohort:
             cohort = cls(sources_in_memory(data), options)
         cohort.reader = partial(read_source, with_imaging=with_imaging)
         cohort.problems += idle_option_problems(cohort.sources, options)
+        if unite:
+            cohort._unite_channels()
         return cohort
+
+    def _unite_channels(self) -> None:
+        options = self.options
+        uses_all = options.channels == ALL_CHANNELS or (
+            not options.channels and all(own.sample for own in self.sources)
+        )
+        if not uses_all or len(self.sources) < 2:
+            return
+        batches = self.portions()
+        runner: Runner = in_workers if self.is_on_disk and len(batches) >= PARALLEL_BATCHES else map
+        names = united_channels({own for found in runner(partial(_channels, options), batches) for own in found})
+        if names:
+            self.options = replace(options, channels=names)
 
     def map(
         self,
@@ -237,13 +257,17 @@ def _run(
     return rows, result
 
 
+def _channels(options: ReadOptions, batch: Batch) -> set[frozenset[str]]:
+    return {frozenset(channels_in(source, options)) for _, source in batch}
+
+
 def settle_groups(
     sources: Sequence[Source], cut_from: Mapping[int, tuple[str, int] | None], options: ReadOptions
 ) -> list[str | None]:
     """The group of each source's samples, given `History.cut_from` for the place of each source that has samples.
 
     Samples from one patient's subfolder share a group. So do those from one file, except in a class's only file:
-    that class could not be split into folds.
+    that class could not be split into folds. The cells of an outlined field always do.
     """
     if options.independent:
         return [source.group for source in sources]
@@ -259,7 +283,7 @@ def settle_groups(
             groups.append(source.group)
         elif source.folder:
             groups.append(source.folder)
-        elif is_cut and (source.label is None or len(files[source.label]) > 1):
+        elif is_cut and (source.label is None or source.outlines or len(files[source.label]) > 1):
             groups.append(origin)
         else:
             groups.append(None)

@@ -1,8 +1,10 @@
 """`inspect`: what is in the data, and what would stop a sweep."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,15 @@ from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import Progress, listed
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
+from clusternet_ray.readers.reading import read_field
 from clusternet_ray.readers.steps import advice_to_choose
 from clusternet_ray.samples import Row, Sample, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.training.checks import find_copies, naming_problems, scale_notes, training_problems
 from clusternet_ray.training.recipe import automatic_clusters
 from clusternet_ray.training.splits import FEWEST_FOLDS, number_blocks
+
+FIELD_POINTS = 1_000_000  # that are drawn
 
 
 def inspect(
@@ -29,11 +34,14 @@ def inspect(
 
     Args:
         sheet: A PNG file to draw some samples of each class into, with the clusters that `quick` would use.
+            Where fields have outlines, it shows those instead, and the cells go into a second file; see `cells_sheet`.
     """
     sheet = None if sheet is None else local_path(sheet, "--sheet")
     options = reading or ReadOptions()
     # Where no channel is chosen, files are read whole and the need to choose is a note.
-    cohort = Cohort.find(data, replace(options, channels=options.channels or ALL_CHANNELS))
+    cohort = Cohort.find(
+        data, replace(options, channels=options.channels or ALL_CHANNELS), unite=bool(options.channels)
+    )
     details = []
     for _, batch in cohort.map(_measure, progress=progress or Progress(), keep=sheet is not None):
         details += batch
@@ -42,8 +50,8 @@ def inspect(
         _set_channels_aside(cohort)
     cohort.settle_layout()
     cohort.notes += scale_notes(rows)
-    if sheet is not None and rows:
-        _draw(cohort.samples, sheet)
+    if sheet is not None:
+        _draw(cohort, sheet)
 
     copies = find_copies(rows)
     blocks = number_blocks(cohort.groups, copies)
@@ -113,6 +121,7 @@ def _summarise(cohort: Cohort, details: list[dict[str, Any]]) -> dict[str, Any]:
         "groups": _counts(cohort.groups),
         "batches": _counts(row.batch for row in rows),
         "groups_per_class": _counts(label for label, _ in groups),
+        "outlined_fields": sum(source.outlines is not None for source in cohort.sources),
         "unlabelled": sum(row.label is None for row in rows),
         "reserved": sum(row.reserved for row in rows),
         "simulated": any(row.simulated for row in rows),
@@ -127,13 +136,37 @@ def _counts(names: Iterable[str | None]) -> dict[str, int]:
     return dict(sorted(Counter(name for name in names if name is not None).items()))
 
 
-def _draw(samples: list[Sample], sheet: Path) -> None:
+def cells_sheet(sheet: Path) -> Path:
+    return sheet.with_stem(f"{sheet.stem}_cells")
+
+
+def _draw(cohort: Cohort, sheet: Path) -> None:
     from clusternet_ray.graphs.clusterings import KMeans  # numba and matplotlib would triple the time of a plain check
-    from clusternet_ray.plotting import SOFTWARE, contact_sheet, save_figure
+    from clusternet_ray.plotting import SHEET_FIELDS, SOFTWARE, contact_sheet, fields_sheet, save_figure
 
     if sheet.suffix.lower() != ".png":
         raise InputError(f"--sheet {sheet} must end in .png.")
-    if sheet.exists() and SOFTWARE.encode() not in sheet.read_bytes():
-        raise InputError(f"{sheet} already exists and is not a picture of ours. Choose a new --sheet.")
-    k = automatic_clusters(np.array([len(sample.points) for sample in samples]))
-    save_figure(contact_sheet(samples, KMeans(k), seed=0), sheet, private=True)
+    fields = list(islice(_fields(cohort), SHEET_FIELDS))
+    for path in (sheet, cells_sheet(sheet)) if fields else (sheet,):
+        if path.exists() and SOFTWARE.encode() not in path.read_bytes():
+            raise InputError(f"{path} already exists and is not a picture of ours. Choose a new --sheet.")
+    if fields:
+        save_figure(fields_sheet(fields), sheet, private=True)
+    if cohort.usable:
+        figure = contact_sheet(cohort.samples, KMeans(automatic_clusters(cohort.localizations)), seed=0)
+        save_figure(figure, cells_sheet(sheet) if fields else sheet, private=True)
+
+
+def _fields(cohort: Cohort) -> Iterator[tuple[Sample, dict[str, list[np.ndarray]]]]:
+    """Each outlined field, and the rings of its outlines by name. Those that were refused come first."""
+    refused = {row.source for row in cohort.rows if row.unreadable}
+    for _, source in sorted(enumerate(cohort.sources), key=lambda numbered: numbered[0] not in refused):
+        if not source.outlines:
+            continue
+        from clusternet_ray.readers.outlines import Cells  # slow to import
+
+        with suppress(InputError):  # which is among the problems
+            cloud = read_field(source, cohort.options)[0]
+            rings = Cells.read(source.outlines, cloud.unit, cohort.options).rings()
+            some = cloud.points[:: max(1, len(cloud.points) // FIELD_POINTS)]
+            yield Sample(source.name, some, unit=cloud.unit), rings

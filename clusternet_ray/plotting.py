@@ -3,6 +3,7 @@
 import io
 import itertools
 import logging
+import math
 import textwrap
 import warnings
 from collections import defaultdict
@@ -65,7 +66,8 @@ CHARACTERS_PER_INCH, LINE_INCHES = 17, 0.135
 MAX_DOTS = 20_000  # more localizations than this are drawn as an image
 MAX_CROP_DOTS = 60_000
 IMAGE_PIXELS = 400
-SHEET_CLASSES = 12
+SHEET_CLASSES = SHEET_FIELDS = 12
+NAMED_OUTLINES = 60  # in one field; more names would hide it
 
 
 @contextmanager
@@ -263,4 +265,27 @@ def contact_sheet(samples: Sequence[Sample], clustering: Clustering, seed: int, 
             draw_sample(axes, sample, clusters)
             name = "no label" if label is None else shortened(label, 16)
             axes.set_title(f"{shortened(sample.name, 30)}\n{name}, {found}", fontsize=8)
+    return figure
+
+
+@styled()
+def fields_sheet(fields: Sequence[tuple[Sample, Mapping[str, Sequence[np.ndarray]]]]) -> Figure:
+    """Fields of view with the rings of their outlines. y runs downwards, as in the programs that drew them."""
+    columns = min(3, len(fields))
+    rows = math.ceil(len(fields) / columns)
+    figure = Figure(figsize=(4.4 * columns, 4.4 * rows), layout="constrained")
+    for place, (field, outlines) in enumerate(fields):
+        axes, plane = figure.add_subplot(rows, columns, place + 1), field.points[:, :2] / 1000
+        counts, x, y = np.histogram2d(plane[:, 0], plane[:, 1], bins=int(np.clip(math.sqrt(len(plane)), 60, 300)))
+        shades = np.log1p(counts.T)
+        brightest = np.quantile(shades[shades > 0], 0.99)
+        axes.imshow(shades, cmap="Greys", vmin=0, vmax=brightest, extent=(x[0], x[-1], y[-1], y[0]))
+        for name, rings in outlines.items():
+            for ring in rings:
+                axes.plot(*ring.T / 1000, color=VERMILION, linewidth=1)
+            if len(outlines) <= NAMED_OUTLINES:
+                middle = rings[0].mean(axis=0) / 1000
+                axes.text(middle[0], middle[1], shortened(name, 12), color=BLUE, ha="center", fontsize=8)
+        axes.autoscale()
+        axes.set(title=shortened(field.name, 40), xlabel="x (µm)", ylabel="y (µm)")
     return figure

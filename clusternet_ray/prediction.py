@@ -16,7 +16,7 @@ from clusternet_ray.graphs import GraphSet
 from clusternet_ray.graphs.signatures import prepare_rows
 from clusternet_ray.messages import Progress, counted, listed, suggest
 from clusternet_ray.model_card import caution
-from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.samples import Row
 from clusternet_ray.settings import Setting, declared
 from clusternet_ray.stats.group_calls import with_frequencies
@@ -32,7 +32,10 @@ FREQUENCY = Setting(1.0, "", 1e-9, 1e12)
 
 def new_cohort(classifier: Classifier, data: Data, reading: ReadOptions | None) -> Cohort:
     """DATA as a model takes it, with the model's quality steps beside the user's options."""
-    cohort = Cohort.find(data, classifier.reading.for_new_data(reading or ReadOptions()))
+    options = classifier.reading.for_new_data(reading or ReadOptions())
+    if options.channels == ALL_CHANNELS and classifier.layout.channels:  # a new sample may lack one of them
+        options = replace(options, channels=classifier.layout.channels)
+    cohort = Cohort.find(data, options, unite=False)
     raise_problems("The data cannot be read", cohort.problems)
     return cohort
 

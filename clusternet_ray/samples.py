@@ -65,6 +65,7 @@ class Sample:
     simulated: bool = False
     history: History = field(default_factory=History, repr=False)
     batch: str | None = None  # a day of staining or imaging: classes are compared only within one
+    outline: bytes | None = field(default=None, repr=False)  # of its cell, in the unit of the points, as WKB
 
     def __post_init__(self) -> None:
         points = np.asarray(self.points, dtype=np.float64)
@@ -118,6 +119,9 @@ class Source(NamedTuple):
     folder: str | None = None  # a subfolder that names no class, and so most likely a patient or slide
     doubt: str | None = None  # why its group cannot be trusted for training
     batch: str | None = None
+    colours: tuple[tuple[str, Path], ...] = ()  # where each channel has a file: its name and that file
+    stem: str | None = None  # what those files are called together
+    outlines: Path | None = None  # of the cells, where it is a field of view
 
     @property
     def is_file(self) -> bool:
@@ -130,7 +134,9 @@ class Source(NamedTuple):
 
     @property
     def files(self) -> list[Path]:
-        return [self.path] if self.is_file else []
+        """All that reading it opens, apart from side files. The outlines come last."""
+        own = [path for _, path in self.colours] or [self.path] * self.is_file
+        return [*own, self.outlines] if self.outlines else own
 
     @property
     def sample(self) -> Sample | None:
@@ -140,7 +146,9 @@ class Source(NamedTuple):
         if self.sample:
             return self.sample.points.nbytes
         try:
-            return self.path.stat().st_size if self.is_file else 24 * len(self.content)  # as three coordinates
+            if self.is_file:
+                return sum(path.stat().st_size for path in self.files)
+            return 24 * len(self.content)  # as three coordinates
         except (OSError, TypeError):  # reading it will report that
             return 0
 
@@ -246,7 +254,7 @@ def common_layout(rows: Sequence[Row]) -> tuple[Layout, list[str]]:
     units = [row.layout.unit for row in rows]
     dimensions = [row.layout.dimensions for row in rows]
     channels = [row.layout.channels for row in rows]
-    name_them = "Name the channels to use, with one --channel each."
+    name_them = "If one channel has two names, spell it alike in all files. Else give one --channel for each to use."
     layout = Layout(
         commonest(units, None, "unit", _UNITS.__getitem__, _unit_advice(units)),
         commonest(dimensions, 2, "dimensions", "{}D".format, "Drop z with --flatten, or remove the 2D files."),
@@ -272,7 +280,7 @@ def conform(sample: Sample, layout: Layout) -> Sample:
         raise InputError(
             f"{sample.name} is {sample.layout.dimensions}D, and the model is {layout.dimensions}D. {advice}"
         )
-    if set(sample.channel_names) != set(layout.channels):
+    if bool(sample.channel_names) != bool(layout.channels) or set(sample.channel_names) - set(layout.channels):
         advice = " ".join(f"--channel {name}" for name in layout.channels) or "one --channel"
         raise InputError(
             f"{sample.name} has {_channels(sample.channel_names)}, "

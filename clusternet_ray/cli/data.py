@@ -53,7 +53,7 @@ def inspect(
     reading: ReadOptions,
 ) -> None:
     """Check and summarise data before any compute is spent."""
-    from clusternet_ray.inspection import inspect
+    from clusternet_ray.inspection import cells_sheet, inspect
 
     found = inspect(data, reading=reading, sheet=sheet)
     if as_json:
@@ -62,9 +62,15 @@ def inspect(
         if found["samples"]:
             _print_summary(found)
         _print_passed_over(found["passed_over"])
+        if found["outlined_fields"] and sheet and sheet.exists():
+            cells = f", and some cells with their clusters into {cells_sheet(sheet)}" * bool(found["samples"])
+            print(f"Drew the outlines over their fields into {sheet}{cells}.")
     raise_problems("The data cannot be used", found["problems"])
-    if not as_json:
-        print(f"Drew {sheet}." if sheet else "To see samples with their clusters, add --sheet sheet.png.")
+    if not as_json and not sheet:
+        shown = "the outlines over their fields" if found["outlined_fields"] else "samples with their clusters"
+        print(f"To see {shown}, add --sheet sheet.png.")
+    elif not as_json and not found["outlined_fields"]:
+        print(f"Drew {sheet}.")
 
 
 @with_reading_options

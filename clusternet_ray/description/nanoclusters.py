@@ -46,7 +46,8 @@ class Pattern:
         shuffled = shuffled_rows(len(points), 0)
         rows, points = order[shuffled], points.take(shuffled, axis=0)
         channels = np.zeros(len(rows), int) if sample.channels is None else sample.channels[rows]
-        return cls(points, channels, max(len(sample.channel_names), 1), rows, Window.around(points))
+        window = sample.outline and Window.within(sample.outline, sample.points)
+        return cls(points, channels, max(len(sample.channel_names), 1), rows, window or Window.around(points))
 
     def channel(self, number: int) -> np.ndarray:
         return self.points if self.channel_count == 1 else self.points[self.channels == number]

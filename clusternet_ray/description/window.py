@@ -47,6 +47,24 @@ class Window:
         inside = ndimage.distance_transform_edt(ndimage.distance_transform_edt(empty) <= radius) > radius - beyond
         return cls(inside[ndimage.find_objects(inside.astype(np.int8))[0]], extent / cells)
 
+    @classmethod
+    def within(cls, outline: bytes, points: np.ndarray) -> Self | None:
+        """A cell's outline, over the depth of its localizations. None if they have since been moved out of it."""
+        import shapely  # slow to import
+
+        area, cells = shapely.from_wkb(outline), MOST_CELLS[points.shape[1]]
+        low, high = np.reshape(area.bounds, (2, 2))
+        cell, depth = (high - low) / cells, np.ptp(points[:, 2:], axis=0)
+        x, y = (low + cell * (np.arange(cells)[:, None] + 0.5)).T
+        inside = shapely.contains_xy(area, x[:, None], y)
+        some = points[:: max(1, len(points) // 200), :2]
+        if shapely.intersects_xy(area, some).mean() < 0.9 or not inside.any() or not depth.all():
+            return None
+        cell *= math.sqrt(area.area / (inside.sum() * cell.prod()))  # so that its size is the outline's own
+        if len(depth):
+            inside = inside[:, :, None].repeat(cells, axis=2)
+        return cls(inside, np.append(cell, depth / cells))
+
     @property
     def size(self) -> float:
         """Its area, or in 3D its volume."""

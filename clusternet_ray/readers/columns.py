@@ -107,6 +107,32 @@ SMAP = Dialect(
     "SMAP", ("x:nm", "locprec:nm"), spellings={"psf_width": "psfx+psfy psfx"}, acquisition_column="filenumber"
 )
 DECODE = Dialect("DECODE", spellings={"precision": "xsig+ysig", "precision_z": "zsig"})
+MINFLUX = Dialect("Abberior MINFLUX", spellings={"channel": "fluo"})
+PYME = Dialect(
+    "PYME",
+    unit="nm",
+    spellings={
+        "x": "x fitresultsx0",
+        "y": "y fitresultsy0",
+        "z": "z fitresultsz0",
+        "frame": "tindex t",
+        "photons": "nphotons",
+        "psf_width": "sig fitresultssigma",
+        "precision": "errorx+errory fiterrorx0+fiterrory0",
+        "precision_z": "errorz fiterrorz0",
+    },
+)
+STORM_ANALYSIS = Dialect(
+    "storm-analysis",
+    unit="px",
+    z_unit="um",
+    spellings={"channel": "category", "photons": "sum", "psf_width": "xsigma+ysigma xsigma"},
+)
+_LEICA_SPELLINGS = {axis: f"{axis}0" for axis in AXES} | {
+    "frame": "frameid",
+    "photons": "photoncount0",
+    "psf_width": "sigmax0+sigmay0 sigma0",
+}
 RAPIDSTORM = Dialect(
     "rapidSTORM",
     spellings={
@@ -151,6 +177,10 @@ DIALECTS = (
     *(
         Dialect("Bruker Vutara", marks, unit="nm", spellings=_VUTARA_SPELLINGS, valid_column="valid", flags=())
         for marks in (("probe", "valid"), ("probe", "psfx"), ("imageid", "photoncount"))
+    ),
+    *(
+        Dialect("Leica GSD", ("x0", "y0", mark), "px", spellings=_LEICA_SPELLINGS)
+        for mark in ("eventid", "photoncount0")
     ),
     PICASSO,
     SMAP,

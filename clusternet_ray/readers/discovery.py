@@ -16,8 +16,10 @@ import numpy as np
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
 from clusternet_ray.readers.columns import columns_for, dialect_of, has_coordinates, parse_header, select
+from clusternet_ray.readers.companions import find_outlines, holds_outlines, join_colours
 from clusternet_ray.readers.folders import meaningful_folders
-from clusternet_ray.readers.formats import READERS, format_of, is_for_plugin
+from clusternet_ray.readers.foreign import foreign_format
+from clusternet_ray.readers.formats import READERS, format_of, reason_by_name, stem_of
 from clusternet_ray.readers.groups import naming_doubt
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import describe_failure
@@ -31,30 +33,13 @@ _OUTPUT_TABLE = re.compile(r"(sample|group)\W.*\bpredicted\b")
 if TYPE_CHECKING:
     from clusternet_ray.readers.text import Header, Text
 
-_BY_NAME = {
-    re.compile(pattern, re.IGNORECASE): reason
-    for pattern, reason in {
-        r"(\.|~\$).*|thumbs\.db|.*\.lnk": "is a hidden or system file",
-        r".*(~|\.bak)": "is a backup, by its name",
-        r".*\.(ya?ml|json|xml|toml|ini|cfg|log|roi)": "is a side file, by its extension",
-        r".*\.(md|rst|html?|pdf|docx?|pptx?|rtf|py|ipynb|m|r|sh|ijm)": "is a document or script, by its extension",
-        r".*\.(png|jpe?g|gif|bmp|svg|tiff?|raw|nd2|czi|avi|mp4)": "is an image or movie, by its extension",
-    }.items()
-}
 # Samples have such names too, so these only call for a look at the content.
-_PROSE_NAME = re.compile(r"(readme|licen[cs]e|notes?)([-_ .].*)?|.*[-_]protocol\.txt", re.IGNORECASE)
+_PROSE_NAME = re.compile(r"(readme|licen[cs]e|notes?)([-_ .].*)?|.*[-_](protocol|metadata)\.txt", re.IGNORECASE)
 _DRIFT_NAME = re.compile(r"drift", re.IGNORECASE)
 _SHIFT_COLUMN = re.compile(r"(drift|shift|d|delta)[xyz]|[xyz](drift|shift)")
 _LONGEST_DRIFT_STEP = 0.35  # of the whole path's extent; successive localizations jump across the sample
 _DRIFT_TABLE = "is a table of drift"
 _NO_TABLE = "holds no table of localizations"
-
-
-def reason_by_name(path: Path) -> str | None:
-    reason = next((reason for pattern, reason in _BY_NAME.items() if pattern.fullmatch(path.name)), None)
-    if reason and reason.endswith("by its extension") and is_for_plugin(path):
-        return None
-    return reason
 
 
 def reason_by_content(path: Path, options: ReadOptions) -> str | None:
@@ -142,6 +127,7 @@ class _Glance(NamedTuple):
     is_manifest: bool = False
     is_output: bool = False
     lists_shifts: bool = False
+    holds_outlines: bool = False
 
 
 def find_sources(data: Path, options: ReadOptions) -> tuple[list[Source], list[str], list[str], list[tuple[str, str]]]:
@@ -149,11 +135,15 @@ def find_sources(data: Path, options: ReadOptions) -> tuple[list[Source], list[s
     data = Path(os.path.abspath(Path(data).expanduser()))  # noqa: PTH100, since a link keeps its own name and folder
     try:
         if data.is_dir():
-            return _from_folder(data, options)
-        sources, problems = _from_file(data)
+            sources, problems, notes, passed_over = _from_folder(data, options)
+        else:
+            (sources, problems), notes, passed_over = _from_file(data), [], []
+        sources, of_outlines = find_outlines(join_colours(sources, options), options, data.is_dir())
     except Exception as error:
-        sources, problems = [], [describe_failure(data, error)]
-    return _named(sources), problems, [], []
+        return [], [describe_failure(data, error)], [], []
+    in_use = {source.outlines for source in sources if source.outlines}
+    passed_over = [(name, reason) for name, reason in passed_over if not in_use or data / name not in in_use]
+    return _named(sources), problems + of_outlines, notes, passed_over
 
 
 def _from_file(path: Path) -> tuple[list[Source], list[str]]:
@@ -168,6 +158,8 @@ def _from_file(path: Path) -> tuple[list[Source], list[str]]:
 def _glance(path: Path) -> _Glance:
     with suppress(Exception):  # reading the file will report it
         family = format_of(path)
+        if family in ("text", "archive") and holds_outlines(path):
+            return _Glance(holds_outlines=True)
         if family == "text":
             from clusternet_ray.readers.manifest import manifest_header, open_text
 
@@ -203,7 +195,7 @@ def _from_folder(
     problems: list[str] = []
     if len(manifests) == 1:
         sources, problems = _from_manifest(manifests[0])
-        for path in [*manifests, *(source.path for source in sources)]:
+        for path in [*manifests, *(path for source in sources for path in source.files)]:
             reasons.pop(path, None)
 
     glances, other_manifests = {}, []
@@ -214,6 +206,8 @@ def _from_folder(
         glance = _glance(path)
         if glance.is_output:
             reasons[path] = "is a table of clusternet's results"
+        elif glance.holds_outlines:
+            reasons[path] = "holds outlines that are not in use"
         elif glance.lists_shifts and not options.x:
             reasons[path] = _DRIFT_TABLE
         elif glance.is_manifest:
@@ -229,14 +223,15 @@ def _from_folder(
                 f"{manifests[0]} does not list {listed([str(path.relative_to(folder)) for path in glances], 5)}. "
                 "Add them, or give the manifest itself as DATA to leave them out."
             )
-        return _named(sources), problems, [], passed_over
+        return sources, problems, [], passed_over
 
     problems = [
         f"{path} is a manifest, as it lists files. Give it as DATA instead of the folder, or move it away."
         for path in other_manifests
     ]
     if not glances and not problems:
-        problems.append(f"{folder} holds no localization files. docs/data.md lists the formats.")
+        foreign = (f"{path.name} {foreign_format(path)}" for path in reasons if foreign_format(path))
+        problems.append(f"{folder} holds no localization files. {next(foreign, 'docs/data.md lists the formats.')}")
     places = {path: path.parts[len(folder.parts) : -1] for path in glances}
     folders, notes, doubt = meaningful_folders(set(places.values()))
     files = []
@@ -247,7 +242,7 @@ def _from_folder(
     for path, label in zip(glances, labels, strict=True):
         others = [name for name in folders[places[path]] if name != label]
         sources.append(Source(path, "", label, folder=others[0] if others else None, doubt=None if label else doubt))
-    return _named(sources), problems + conflicts, notes, passed_over
+    return sources, problems + conflicts, notes, passed_over
 
 
 def _walk(folder: Path, ancestors: set[Path]) -> Iterator[tuple[Path, str | None]]:
@@ -292,12 +287,12 @@ def _labels(files: Sequence[tuple[Path, str | None, str | None]]) -> tuple[list[
 
 def _named(sources: Sequence[Source]) -> list[Source]:
     """By stem where that is unique, else by path from the folder that they share, with the extension if need be."""
+    names = [source.stem or stem_of(source.path) for source in sources]
     if not any(source.group or source.folder or source.doubt for source in sources):
-        doubt = naming_doubt([source.path.stem for source in sources], [source.label for source in sources])
+        doubt = naming_doubt(names, [source.label for source in sources])
         sources = [source._replace(doubt=doubt) for source in sources]
     if any(source.name for source in sources):  # `write_samples` has recorded their names, and their order counts
-        return [source._replace(name=source.name or source.path.stem) for source in sources]
-    names = [source.path.stem for source in sources]
+        return [source._replace(name=source.name or name) for source, name in zip(sources, names, strict=True)]
     for keep_extension in (False, True):
         uses = Counter(names)
         if len(uses) < len(names):
@@ -305,6 +300,6 @@ def _named(sources: Sequence[Source]) -> list[Source]:
             for place, source in enumerate(sources):
                 if uses[names[place]] > 1:
                     path = source.path.relative_to(root)
-                    names[place] = (path if keep_extension else path.with_suffix("")).as_posix()
+                    names[place] = (path if keep_extension else path.parent / names[place]).as_posix()
     named = (source._replace(name=name) for source, name in zip(sources, names, strict=True))
     return sorted(named, key=lambda source: source.name)

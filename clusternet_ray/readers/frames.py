@@ -70,6 +70,7 @@ def sample_table(sample: Sample) -> Table:
         history=sample.history,
         channel_names=sample.channel_names,
         file_scale=sample.file_scale,
+        outline=sample.outline,
     )
 
 

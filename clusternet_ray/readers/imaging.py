@@ -1,33 +1,54 @@
 """How a sample was imaged, as far as its file says: precision, photons, frames and blinks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.columns import columns_for, is_variance, parse_header
-from clusternet_ray.readers.table import Table
+from clusternet_ray.readers.table import Columns, Table
 
+IMAGING = ("precision", "photons", "frame")
 BLINK_RADIUS_NM, BLINK_PROBES = 50.0, 500
 SOON = 0.05  # the share of all localizations that count as close in time to one of them
 
 
-def imaging_columns(table: Table, length_factor: Callable[[str], float]) -> dict[str, np.ndarray]:
-    """By row. Nothing else needs these columns, so one that cannot be read is left out."""
+def imaging_headers(table: Table, quantities: Sequence[str]) -> dict[str, str]:
+    """The quantity of each header that the table has."""
     headers: dict[str, str] = {}
-    for quantity in ("precision", "photons", "frame"):
+    for quantity in quantities:
         with suppress(InputError):
             headers |= dict.fromkeys(columns_for(quantity, table.headers, table.dialect)[:1], quantity)
+    return headers
+
+
+def load_with_optional(table: Table, numbers: list[str], names: list[str], optional: Collection[str]) -> Columns:
+    """In one pass if possible. An optional column that cannot be read is left out."""
+    wanted = list(dict.fromkeys([*numbers, *optional]))
+    if wanted != numbers:
+        with suppress(InputError, ValueError):
+            return table.load(wanted, names)
+    as_numbers, as_names = table.load(numbers, names)
+    for header in wanted[len(numbers) :]:
+        with suppress(InputError, ValueError):
+            values = table.load([header], [])[0][header]
+            as_numbers |= {header: values} if len(values) == len(as_numbers[numbers[0]]) else {}
+    return as_numbers, as_names
+
+
+def imaging_columns(
+    numbers: Mapping[str, np.ndarray], headers: Mapping[str, str], length_factor: Callable[[str], float]
+) -> dict[str, np.ndarray]:
+    """By quantity and row. Nothing depends on these columns, so one that makes no sense is left out."""
     found = {}
-    with suppress(InputError, ValueError):
-        for header, values in table.load(list(headers), [])[0].items() if headers else ():
-            with suppress(InputError, ValueError):
-                values = values.astype(np.float64)
-                if headers[header] == "precision":
-                    is_squared = is_variance(parse_header(header)[0])
-                    values = (np.sqrt(np.abs(values)) if is_squared else values) * length_factor(header)
-                found[headers[header]] = values
+    for header, quantity in headers.items():
+        with suppress(KeyError, InputError, ValueError):
+            values = numbers[header].astype(np.float64)
+            if quantity == "precision":
+                is_squared = is_variance(parse_header(header)[0])
+                values = (np.sqrt(np.abs(values)) if is_squared else values) * length_factor(header)
+            found[quantity] = values
     return found
 
 

@@ -1,4 +1,4 @@
-"""Manifests: tables that list files with their label, group, batch and split."""
+"""Manifests: tables that list files with their label, group, batch, split, outlines and channel."""
 
 import json
 import os
@@ -32,7 +32,17 @@ _COLUMNS = {
     "group": spellings_of(GROUP_UNITS),
     "batch": (*spellings_of(("batch",)), "batches", "day", "date", "imagingday", "imagingdate", "acquisitiondate"),
     "split": ("split", "splits"),
+    "outlines": ("outlines", "outline"),
+    "sample": ("sample", "sampleid", "samplename"),
+    "channel": ("channel", "colour", "color"),
     "as_written": ("as_written",),  # JSON from `write_samples`, for what the other cells cannot hold exactly
+}
+_OF_A_SAMPLE = {
+    "label": "label",
+    "group": "group",
+    "batch": "batch",
+    "reserved": "split",
+    "outlines": "file of outlines",
 }
 _TIME_OF_DAY = re.compile(r"(?<=\d)[ T]\d\d?:\d\d.*")
 _NOT_RESERVED = ("", "train", "training", "val", "validation", "cv")
@@ -61,12 +71,17 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
     for line, cells in rows:
         row = {column: _as_typed(cells[place]) if place < len(cells) else "" for column, place in places.items()}
         file, split = locator.find(row["file"]), row.get("split", "").casefold()
+        outlines = locator.find(row["outlines"]) if row.get("outlines") else None
         if any(cells[len(header.names) :]):
             problem = f"has more values than there are columns. Put quotes around names with {header.separator!r}."
         elif not row["file"]:
             problem = "names no file. Fill it in, or remove the row."
         elif file is None:
             problem = _not_found(row["file"], path.parent)
+        elif row.get("outlines") and outlines is None:
+            problem = _not_found(row["outlines"], path.parent)
+        elif "sample" in row and not (row["sample"] and row["channel"]):
+            problem = "lacks its sample or its channel. With both columns, each row needs both."
         elif file in lines:
             problem = f"lists {row['file']!r} again, after line {lines[file]}. Remove one of the two."
         elif split not in ("reserved", *_NOT_RESERVED):
@@ -78,7 +93,9 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
             own_doubt = doubt or (exact.get("doubt") if group == exact.get("doubted_group") else None)
             batch = exact.get("batch") or _TIME_OF_DAY.sub("", row.get("batch", "")) or None
             name = exact.get("name", "")
-            sources.append(Source(file, name, label, group, split == "reserved", doubt=own_doubt, batch=batch))
+            source = Source(file, name, label, group, split == "reserved", doubt=own_doubt, batch=batch)
+            colours = ((row["channel"], file),) if "sample" in row else ()
+            sources.append(source._replace(colours=colours, stem=row.get("sample"), outlines=outlines))
             continue
         problems.append(f"{path}, line {line}, {problem}")
 
@@ -86,6 +103,10 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
         problems.append(f"{path} lists no files. Add a row for each.")
     if "as_written" in places:  # nobody typed it, so it has no slips
         return sources, problems
+
+    if "sample" in places:
+        sources, conflicts = _joined(sources, lines)
+        problems += [f"{path}{conflict}" for conflict in conflicts]
 
     # These would divide a patient, so they also stay with the samples that `read_dataset` hands on.
     slips: dict[str | None, str] = {}
@@ -105,6 +126,36 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
     return [source._replace(doubt=source.doubt or slips.get(source.group)) for source in sources], problems
 
 
+def _joined(files: Sequence[Source], lines: dict[Path, int]) -> tuple[list[Source], list[str]]:
+    """One source for each sample, and the problems as what follows the manifest's name."""
+    samples: dict[str | None, Source] = {}
+    problems = [
+        f" has the {plural} {listed(spellings)}, which look like one name. Spell them alike, or give distinct names."
+        for plural, names in (
+            ("samples", [own.stem for own in files]),
+            ("channels", [own.colours[0][0] for own in files]),
+        )
+        for spellings in look_alikes(names, pads_numbers=False)
+    ]
+    for file in files:
+        first = samples.setdefault(file.stem, file)
+        if first is file:
+            continue
+        [(channel, _)] = file.colours
+        start = f", line {lines[file.path]}, gives the sample {file.stem!r}"
+        # What one of a sample's rows says is enough, so the others may be left empty.
+        given = {name: {getattr(first, name), getattr(file, name)} - {None} for name in _OF_A_SAMPLE}
+        differing = [_OF_A_SAMPLE[name] for name, values in given.items() if len(values) > 1]
+        if channel in dict(first.colours):
+            problems.append(f"{start} a second file for the channel {channel!r}. Give each sample a name of its own.")
+        elif differing:
+            problems.append(f"{start} another {differing[0]} than line {lines[first.path]}. Make the two agree.")
+        else:
+            agreed = {name: values.pop() for name, values in given.items() if values}
+            samples[file.stem] = first._replace(colours=first.colours + file.colours, **agreed)
+    return list(samples.values()), problems
+
+
 def _not_found(written: str, folder: Path) -> str:
     try:
         local_path(written, "has a file that")
@@ -121,6 +172,8 @@ def _places(names: tuple[str, ...]) -> dict[str, int]:
             if name:
                 places[column] = names.index(name)
                 break
+    if not places.keys() >= {"sample", "channel"}:  # alone, either could mean something else
+        places = {column: place for column, place in places.items() if column not in ("sample", "channel")}
     return places
 
 

@@ -1,29 +1,31 @@
-"""MATLAB files before 7.3: the published Digits and Letters, with many particles each, and older SMAP files."""
+"""MATLAB files before 7.3: the published Digits and Letters, older SMAP files, MINFLUX, and anyone's x and y."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.arrays import column_table, matrix_table, minflux_table, only_table
 from clusternet_ray.readers.columns import AXES, Dialect
 from clusternet_ray.readers.hdf5 import smap_table
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import Table, array_loader, check_size
 
 _PARTICLES = ("Particles", "particles")
+_ELEMENT = "element of the struct"
 
 
 @contextmanager
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
     name = _variable(path)
     if name is None:
-        raise InputError(
-            "is a MATLAB file with neither SMAP's 'saveloc' nor 'Particles' (saved with -v7). "
-            "Export x and y as a CSV table."
-        )
+        yield _any_table(path, options)
+        return
     content = scipy.io.loadmat(path, variable_names=[name])[name]
     if name in _PARTICLES:
         # The file states no unit. The published ones are in pixels, but others of this layout are in nm.
@@ -39,9 +41,49 @@ def label(path: Path) -> str | None:
 
 
 def _variable(path: Path) -> str | None:
-    if scipy.io.matlab.matfile_version(path)[0] > 1:
-        return None
     return next((name for name, _, _ in scipy.io.whosmat(path) if name in (*_PARTICLES, "saveloc")), None)
+
+
+def _any_table(path: Path, options: ReadOptions) -> Table:
+    """From the variables themselves, from the one struct that has x and y, or from the only matrix."""
+    content = scipy.io.loadmat(path)
+    variables = {name: _plain(value) for name, value in content.items() if not name.startswith("__")}
+    structs = {"its variables": variables} | {name: own for name, own in variables.items() if isinstance(own, dict)}
+    if minflux := next(filter(None, map(minflux_table, structs.values())), None):
+        return minflux
+    tables = {}
+    for name, fields in structs.items():
+        found = column_table("MATLAB", {field: own for field, own in fields.items() if not isinstance(own, dict)})
+        tables[name] = replace(found, sample_column=_ELEMENT if _ELEMENT in found.headers else None)
+    table = only_table(tables, options)
+    matrices = [own for own in variables.values() if isinstance(own, np.ndarray) and own.ndim == 2 and len(own) > 1]
+    if table and len(table.headers) > 1:
+        return table
+    if len(matrices) == 1 and matrices[0].shape[1] > 1:
+        return matrix_table("MATLAB", matrices[0])
+    raise InputError(
+        "is a MATLAB file without x and y as vectors or as the fields of a struct. A MATLAB table or object can be "
+        "read only by MATLAB, so export it with writetable."
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Structs as dictionaries. In an array of structs, each element is a localization or a sample."""
+    if not isinstance(value, np.ndarray) or isinstance(value, scipy.io.matlab.MatlabOpaque):
+        return None
+    if not value.dtype.names:
+        return value
+    elements = value.ravel()
+    if len(elements) == 1:
+        return {name: _plain(elements[0][name]) for name in value.dtype.names}
+    fields = {
+        name: [np.ravel(own) for own in elements[name]]
+        for name in value.dtype.names
+        if len(elements) and all(getattr(own, "dtype", np.dtype(object)).kind in "biuf" for own in elements[name])
+    }
+    joined = {name: np.concatenate(parts) for name, parts in fields.items()}
+    sizes = next(([len(part) for part in parts] for name, parts in fields.items() if name.lower() == "x"), [])
+    return joined | ({_ELEMENT: np.repeat(np.arange(1, len(sizes) + 1), sizes)} if max(sizes, default=0) > 1 else {})
 
 
 def _particle_table(particles: np.ndarray, dialect: Dialect) -> Table:

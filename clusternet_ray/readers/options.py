@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Self
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import suggest
 
-UNITS = ("nm", "um", "px")
+UNITS = ("nm", "um", "mm", "m", "px")
 ALL_CHANNELS = ("all",)
+_OF_OUTLINES = ("outline_pixel_size", "ignore_outlines", "trust_outlines")
+_NO_STEPS = ("independent", *_OF_OUTLINES)
 
 _FILTER = re.compile(r"(?P<column>[^<>=]+?)\s*(?P<operator><=|>=|==|<|>|=)\s*(?P<bounds>.+)")
 
@@ -71,7 +73,7 @@ class ReadOptions:
     y: str | None = _option(None, "The column that holds y, where it is not recognised.")
     z: str | None = _option(None, "The column that holds z, where it is not recognised.")
     channel_column: str | None = _option(None, "The column that holds the channel, where it is not recognised.")
-    unit: str | None = _option(None, "The unit of files that give none: nm, um or px.")
+    unit: str | None = _option(None, "The unit of files that give none: nm, um, mm, m or px.")
     z_unit: str | None = _option(None, "The unit of z in files that give none, where it is not that of --unit.")
     pixel_size: float | None = _option(None, "The camera's pixel size in nm, for files in pixels that give none.")
     channels: tuple[str, ...] = _option((), "The channel to use. Repeat it, or say 'all', to use several together.")
@@ -79,9 +81,15 @@ class ReadOptions:
     split_by: str | None = _option(None, "Make one sample per value of this column, such as a pick or cell number.")
     background: str | None = _option(None, "The value of the --split-by column that belongs to no sample.")
     tile: float | None = _option(None, "Cut each file into squares of this side, in nm or else the data's own unit.")
+    outline_pixel_size: float | None = _option(
+        None, "Cut fields into cells along their outlines. The size in nm of a pixel of the image they were drawn on."
+    )
+    ignore_outlines: bool = _option(False, "Use whole files, although outlines lie beside them.")
+    trust_outlines: bool = _option(False, "Use outlines even if they seem not to fit their field.")
     independent: bool = _option(False, "Infer no groups from files, subfolders or a manifest's other columns.")
     filters: tuple[str, ...] = _option((), "Keep rows in a range, like 'photons<=30000' or 'psf_width=75..200'.")
     min_localizations: int = _option(0, "Leave out samples with fewer localizations than this.")
+    keep_beads: bool = _option(False, "Keep spots that are lit in most frames, which are taken for fiducial beads.")
     merge_blinks: bool = _option(
         False, "Merge localizations within 60 nm and 2 frames, and drop those that last more than 5 frames."
     )
@@ -98,11 +106,16 @@ class ReadOptions:
         for flag, unit in (("--unit", self.unit), ("--z-unit", self.z_unit)):
             if unit not in (None, *UNITS):
                 raise InputError(f"{flag} cannot be {unit!r}. Choose from: {', '.join(UNITS)}.")
-        for flag, length in (("--pixel-size", self.pixel_size), ("--tile", self.tile)):
+        pixels = (("--pixel-size", self.pixel_size), ("--outline-pixel-size", self.outline_pixel_size))
+        for flag, length in (*pixels, ("--tile", self.tile)):
             if length is not None and not (isinstance(length, int | float) and 0 < length < math.inf):
                 raise InputError(f"{flag} must be a number above 0, not {length!r}.")
-        if self.pixel_size is not None and self.pixel_size < 1:
-            raise InputError(f"--pixel-size is in nm, and {self.pixel_size} looks like µm. Write 130 for 0.13 µm.")
+        for flag, length in pixels:
+            if length is not None and length < 1:
+                raise InputError(f"{flag} is in nm, and {length} looks like µm. Write 130 for 0.13 µm.")
+        if self.outline_pixel_size and (self.ignore_outlines or self.split_by):
+            other = "--split-by" if self.split_by else "--ignore-outlines"
+            raise InputError(f"--outline-pixel-size cuts files along outlines, which {other} rules out. Give one.")
         if not isinstance(self.min_localizations, int) or self.min_localizations < 0:
             raise InputError(f"--min-localizations must be a whole number from 0, not {self.min_localizations!r}.")
         if "all" in self.channels and self.channels != ALL_CHANNELS:
@@ -124,12 +137,12 @@ class ReadOptions:
         for name in document:
             if name not in known:
                 raise InputError(f"{name!r} is not a reading option. {suggest(name, known)}")
-        return ReadOptions(**document)
+        return ReadOptions(**{"keep_beads": True, **document})  # format 1 did not look for beads
 
     @cached_property
     def steps(self) -> dict[str, Any]:
         """The options that act on localizations and are not at their default, as a sample's history keeps them."""
-        return {name: value for name, value in self.to_json().items() if value and name != "independent"}
+        return {name: value for name, value in self.to_json().items() if value and name not in _NO_STEPS}
 
     def without(self, done: Mapping[str, Any]) -> Self:
         """What is left to do for a sample that has been through the steps `done`."""
@@ -168,17 +181,19 @@ class ReadOptions:
             shared = {name: value for name, value in shared.items() if steps.get(name) == value} | {"filters": filters}
         if "split_by" not in shared:
             shared.pop("background", None)
-        return ReadOptions(**self.after(shared), independent=self.independent)
+        return ReadOptions(**self.after(shared), **{name: getattr(self, name) for name in _NO_STEPS})
 
     def for_new_data(self, given: "ReadOptions") -> "ReadOptions":
         """The options for files that a model trained with these ones is to classify. Whatever is `given` wins.
 
-        Units and pixel size describe the training files, so they never carry over. Column names, that of
+        Units and outlines describe the training files, so they never carry over. Column names, that of
         `split_by` too, carry over to files that have the column. A given filter replaces those on its column.
         """
         defaults = ReadOptions().to_json()
         stated = {name: value for name, value in given.to_json().items() if value != defaults[name]}
-        saved = self.to_json() | dict.fromkeys(["unit", "z_unit", "pixel_size"])
+        saved = self.to_json() | {name: defaults[name] for name in ("unit", "z_unit", "pixel_size", *_OF_OUTLINES)}
+        if given.outline_pixel_size:
+            saved |= {"split_by": None, "background": None}
         for option, undone in (("split_by", "background"), ("flatten", "z"), ("z", "flatten")):
             if option in stated and stated[option] != saved[option]:
                 saved[undone] = defaults[undone]

@@ -58,6 +58,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
             simulated=metadata.get(b"simulated", b"").lower() == b"true",
             history=history,
             channel_names=channel_names,
+            outline=bytes.fromhex(written.get("outline", "")) or None,
             file_scale=tuple(written.get("file_scale", (1.0, 1.0, 1.0))),
         )
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from clusternet_ray.errors import InputError, raise_problems
+from clusternet_ray.messages import counted
+from clusternet_ray.readers.colours import join_clouds
 from clusternet_ray.readers.columns import select
 from clusternet_ray.readers.formats import open_table
 from clusternet_ray.readers.imaging import summarise_imaging
 from clusternet_ray.readers.options import ALL_CHANNELS, Filter, ReadOptions
 from clusternet_ray.readers.repeats import may_repeat
-from clusternet_ray.readers.steps import Units, cut, read_cloud
+from clusternet_ray.readers.steps import Cloud, Piece, Units, cut, present_channels, read_cloud
 from clusternet_ray.readers.table import Table, category_name, describe_failure
 from clusternet_ray.samples import History, Row, Sample, Source, samples_of
 
@@ -39,13 +41,25 @@ def read_source(source: Source, options: ReadOptions = DEFAULTS, with_imaging: b
             source = source._replace(content=with_true_history(source.sample))
         if source.sample and _is_ready(source.sample, options):
             return [Row.of(source.sample, "in memory")]
-        with _opened(source, options) as (table, remaining):
-            return _read_table(table, source, remaining, with_imaging)
-    except Exception as error:
-        problem = describe_failure(source.path if source.is_file else source.name, error)
+        cloud, table, remaining = read_field(source, options, with_imaging)
+        with _failing_as(source):
+            return _as_rows(cloud, table, source, remaining)
+    except InputError as error:
+        problem = str(error)
         if source.sample and "Its columns are" in problem:
             problem = f"{problem} {_ONLY_POSITIONS}"
         return [Row(source.name, missing=problem, unreadable=True)]
+
+
+def channels_in(source: Source, options: ReadOptions) -> tuple[str, ...]:
+    """The names of all its channels, even if it has only one. A source that cannot be read has none."""
+    if source.colours:
+        return tuple(category_name(channel) for channel, _ in source.colours)
+    if source.sample:
+        return source.sample.channel_names
+    with suppress(Exception), _opened(source, options) as (table, remaining):
+        return table.channel_names or present_channels(table, remaining)
+    return ()
 
 
 def idle_option_problems(sources: Sequence[Source], options: ReadOptions) -> list[str]:
@@ -120,7 +134,7 @@ def with_true_history(sample: Sample) -> Sample:
 def _is_ready(sample: Sample, options: ReadOptions) -> bool:
     """Whether reading would leave it as it is, so that it need not be copied."""
     is_checked = sample.history.localizations == len(sample.points) or not may_repeat(list(sample.points.T))
-    left = options.without(sample.history.options).steps.keys() - {"min_localizations"}
+    left = options.without(sample.history.options).steps.keys() - {"min_localizations", "keep_beads"}
     return is_checked and not left and len(sample.points) >= options.min_localizations
 
 
@@ -159,22 +173,85 @@ def _idle_options(table: Table, options: ReadOptions, with_background: bool) -> 
     return idle
 
 
-def _read_table(table: Table, source: Source, options: ReadOptions, with_imaging: bool) -> list[Row]:
-    cloud = read_cloud(table, options, with_imaging)
+def read_field(source: Source, options: ReadOptions, with_imaging: bool = False) -> tuple[Cloud, Table, ReadOptions]:
+    """All that is kept of a source before it is cut, its table, which is closed, and the options that it went through.
+
+    Raises InputError with a whole sentence.
+    """
+    if not source.colours:
+        with _failing_as(source), _opened(source, options) as (table, remaining):
+            return read_cloud(table, remaining, with_imaging), table, remaining
+    clouds = {}
+    for channel, path in source.colours:
+        file = source._replace(content=path, colours=())
+        with _failing_as(file), open_table(path, options) as table:
+            clouds[channel] = read_cloud(table, replace(options, channels=ALL_CHANNELS), with_imaging)
+            if clouds[channel].channel_names:
+                raise InputError(
+                    f"has channels of its own, and so cannot be the channel {channel!r} of {source.name}. "
+                    "Pass --independent if each file is a sample."
+                )
+    with _failing_as(source):
+        return join_clouds(clouds, options), table, options
+
+
+@contextmanager
+def _failing_as(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(describe_failure(source.path if source.is_file else source.name, error)) from error
+
+
+def _outlined(cloud: Cloud, path: Path, options: ReadOptions) -> tuple[list[Piece], dict[str, bytes | None]]:
+    """A piece for each outline, and the outlines by the pieces' names. One without an area is None."""
+    from clusternet_ray.readers.outlines import Cells  # slow to import
+
+    cells = Cells.read(path, cloud.unit, options)
+    members = cells.members(cloud.points)
+    if not options.trust_outlines and (misfit := cells.misfit(cloud.points, members)):
+        raise InputError(
+            f"does not fit its outlines {path.name}: {misfit}. Check --outline-pixel-size {cells.pixel:g}, and look at "
+            "them with `clusternet inspect --sheet sheet.png`. If they are right, give --trust-outlines."
+        )
+    owners = np.bincount(np.concatenate(members), minlength=len(cloud.points))
+    cloud.notes += cells.notes
+    if outside := np.count_nonzero(owners == 0):
+        cloud.notes.append(f"left out {outside:,} of {len(owners):,} localizations that lie outside its outlines")
+    if shared := int(np.count_nonzero(owners > 1)):
+        cloud.notes.append(f"has outlines that overlap, so several cells share {counted(shared, 'localization')}")
+    shapes = {f"#{name}": None if area.is_empty else area.wkb for name, area in cells.outlines}
+    return list(zip(shapes, members, strict=True)), shapes
+
+
+def _as_rows(cloud: Cloud, table: Table, source: Source, options: ReadOptions) -> list[Row]:
     if not len(cloud.points) and not options.min_localizations:
         if any("left out" in note for note in cloud.notes):
             raise InputError(f"has no localizations left ({'; '.join(cloud.notes)}). Check the file and the options.")
         raise InputError("holds no localizations. Remove it, or leave such files out with --min-localizations 1.")
+    # A whole field must not pass for one cell.
+    if options.outline_pixel_size and not (source.outlines or table.history):
+        raise InputError(
+            "has no outlines. Put them beside its file under the same name, or in a manifest's column 'outlines'."
+        )
     before = table.history or History()
     steps = options.after(before.options)
-    pieces = cut(cloud, options.tile) or [("", slice(None))]
+    cells: list[Piece] = []
+    outlines = {"": table.outline}
+    if source.outlines and options.outline_pixel_size:  # without it, finding the sources has reported a problem
+        cells, outlines = _outlined(cloud, source.outlines, options)
+    # After a filter on the position, the localizations no longer fill their outline.
+    is_cropped = any(Filter.parse(text).column.lower() in ("x", "y") for text in options.filters)
+    pieces = cut(cloud, options.tile, cells) or [("", slice(None))]
     # Pieces may join another cohort later, which then needs to know which of them belong together.
     cut_from = before.cut_from or ((source.name, len(cloud.points)) if pieces[0][0] else None)
     rows, skipped = [], []
     for suffix, members in pieces:
         name, points = source.name + suffix, cloud.points[members]
-        if len(points) < options.min_localizations:
+        if len(points) < max(options.min_localizations, 1):
             reason = f"has {len(points):,} localizations, fewer than --min-localizations {options.min_localizations}"
+            if cells and not len(points):
+                reason = "is an outline without " + ("localizations" if outlines[suffix] else "area, such as a line")
             skipped.append(Row(name, missing=reason, format=table.format))
             continue
         imaging = summarise_imaging(points, {name: own[members] for name, own in cloud.imaging.items()}, cloud.unit)
@@ -193,6 +270,7 @@ def _read_table(table: Table, source: Source, options: ReadOptions, with_imaging
                 steps, len(points), cut_from, before.doubt, before.doubted_group, imaging or before.imaging
             ),
             batch=source.batch,
+            outline=None if is_cropped else outlines.get(suffix),
         )
         rows.append(Row.of(sample, table.format))
     rows += skipped

@@ -1,7 +1,7 @@
 """From a table to samples: units, channels, filters and cutting. Every row that is left out is counted."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from clusternet_ray.errors import InputError
-from clusternet_ray.messages import listed
+from clusternet_ray.messages import counted, listed
+from clusternet_ray.readers.beads import find_beads
 from clusternet_ray.readers.columns import (
     LENGTHS,
     LIGHT_WORDS,
@@ -20,7 +21,7 @@ from clusternet_ray.readers.columns import (
     parse_header,
     select,
 )
-from clusternet_ray.readers.imaging import imaging_columns
+from clusternet_ray.readers.imaging import IMAGING, imaging_columns, imaging_headers, load_with_optional
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.repeats import repeated_rows
 from clusternet_ray.readers.table import Categories, Table, category_name, natural_order
@@ -137,21 +138,45 @@ def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, s
     if len(present) > 1 and not wanted:
         raise InputError(advice_to_choose(list(present.values())))
 
-    if wanted in ((), ALL_CHANNELS):
-        chosen, absent = present, []
-    else:
-        spelled = {category_name(name).casefold(): category_name(name) for name in wanted}
-        answers = ((code, name.casefold()) for code in present for name in (column.names[code], present[code]))
-        chosen = {code: spelled[name] for code, name in answers if name in spelled}
-        absent = [name for name in spelled.values() if name not in chosen.values()]
-    if absent and len(chosen) < len(present):
-        raise InputError(f"has no channel {listed(absent)}. Give --channel one of {listed(list(present.values()))}.")
-
+    chosen, absent = chosen_names({code: (name, column.names[code]) for code, name in present.items()}, wanted)
     names = sorted({*chosen.values(), *absent}, key=natural_order)
     places = np.full(len(column.names), -1, dtype=np.int8)
     places[list(chosen)] = [names.index(name) for name in chosen.values()]
     notes = [f"has no localizations in channel {listed(absent)}"] if absent else []
     return Choice(tuple(names) if len(names) > 1 else (), places[column.codes], notes)
+
+
+def chosen_names(present: Mapping[int, Sequence[str]], wanted: tuple[str, ...]) -> tuple[dict[int, str], list[str]]:
+    """The name of each present channel that is wanted, and the wanted ones that are absent.
+
+    A channel answers to any of its names, of which the first is the usual one.
+    """
+    usual = {code: names[0] for code, names in present.items()}
+    if wanted in ((), ALL_CHANNELS):
+        return usual, []
+    spelled = {category_name(name).casefold(): category_name(name) for name in wanted}
+    answers = ((code, name.casefold()) for code, names in present.items() for name in reversed(names))
+    chosen = {code: spelled[name] for code, name in answers if name in spelled}
+    absent = [name for name in spelled.values() if name not in chosen.values()]
+    if absent and len(chosen) < len(present):
+        raise InputError(f"has no channel {listed(absent)}. Give --channel one of {listed(list(usual.values()))}.")
+    return chosen, absent
+
+
+def present_channels(table: Table, options: ReadOptions) -> tuple[str, ...]:
+    """Without loading the positions."""
+    chosen = select(table.headers, table.dialect, options)
+    if not chosen.channel or chosen.channel == chosen.split:
+        return ()
+    names = table.load([], chosen.names)[1]
+    column = names[chosen.channel]
+    sieve = _Sieve(len(column.codes), [])
+    for header, flag in chosen.flags:
+        _drop_flagged(sieve, header, names[header], flag)
+    if _is_spectrum(chosen.channel, column, options):
+        return ()
+    found = (column.names[code] for code in np.flatnonzero(np.bincount(column.codes[sieve.kept])))
+    return tuple(table.channel_labels.get(name, name) for name in found if name)
 
 
 def declared_channels(column: Categories, options: ReadOptions) -> Choice:
@@ -212,7 +237,10 @@ def read_cloud(table: Table, options: ReadOptions, with_imaging: bool = False) -
     if options.merge_blinks and units.unit != "nm":
         raise InputError("is not known in nm, which --merge-blinks needs. Give --unit, and --pixel-size for pixels.")
     split = chosen.split or table.sample_column
-    numbers, names = table.load(chosen.numbers, list(dict.fromkeys(filter(None, (*chosen.names, split)))))
+    optional = imaging_headers(table, IMAGING if with_imaging else () if options.keep_beads else ["frame"])
+    named = list(dict.fromkeys(filter(None, (*chosen.names, split))))
+    numbers, names = load_with_optional(table, chosen.numbers, named, optional)
+    imaging = imaging_columns(numbers, optional, lambda header: units.factor(header, 0))
     rows = len(numbers[chosen.axes[0]])
     if chosen.raw and table.dialect.uncorrected and not _is_correction(numbers, chosen.raw, chosen.axes[:2]):
         note = (
@@ -249,6 +277,9 @@ def read_cloud(table: Table, options: ReadOptions, with_imaging: bool = False) -
         choice = choose_channels(names[chosen.channel], sieve.kept, table.channel_labels, options)
     sieve.notes += choice.notes
     sieve.keep(choice.codes >= 0, "that are not in the channels used")
+    if "frame" in imaging and not options.keep_beads:  # before the filters, which could leave half of a bead
+        lateral = [(numbers[header], factor) for header, factor in zip(axes[:2], scale, strict=False)]
+        _drop_beads(sieve, lateral, imaging["frame"], choice, units.unit)
     for rule in chosen.ranges:
         sieve.keep(_within(rule, numbers, units), f"outside --filter {rule.text!r}")
     parts = names[split] if split else None
@@ -275,11 +306,27 @@ def read_cloud(table: Table, options: ReadOptions, with_imaging: bool = False) -
     file_scale = tuple(earlier * now for earlier, now in zip(table.file_scale, (*scale, 1.0), strict=False))
     cloud = Cloud(points, units.unit, file_scale, choice.codes[kept], choice.names, parts, sieve.notes)
     if with_imaging:
-        columns = imaging_columns(table, lambda header: units.factor(header, 0))
-        cloud.imaging = {name: values[kept] for name, values in columns.items() if len(values) == rows}
+        cloud.imaging = {name: values[kept] for name, values in imaging.items()}
     if chosen.frame and len(points):
         _merge_blinks(cloud, numbers[chosen.frame][kept].astype(np.float64))
     return cloud
+
+
+def _drop_beads(
+    sieve: _Sieve, lateral: list[tuple[np.ndarray, float]], frames: np.ndarray, choice: Choice, unit: str | None
+) -> None:
+    """Channel by channel, since each can have frames of its own."""
+    passing, places = np.ones(len(frames), bool), []
+    for channel in range(max(len(choice.names), 1)):
+        rows = np.flatnonzero(sieve.kept & (choice.codes == channel) & np.isfinite(frames))
+        x, y = (np.multiply(values[rows], factor, dtype=np.float64) for values, factor in lateral)
+        for bead in find_beads(x, y, frames[rows], is_in_nm=unit == "nm"):
+            passing[rows[bead]] = False
+            places.append(f"({np.median(x[bead]):.5g}, {np.median(y[bead]):.5g})")
+    if places:
+        where = ", ".join(places[:5]) + (" and elsewhere" if len(places) > 5 else "")
+        what = f"{counted(len(places), 'bead')}, lit in most frames at {where}"
+        sieve.keep(passing, f"that belong to {what}; --keep-beads keeps them")
 
 
 def _is_correction(numbers: dict[str, np.ndarray], raw: tuple[str, ...], second: tuple[str, ...]) -> bool:
@@ -373,8 +420,8 @@ def _merge_blinks(cloud: Cloud, frames: np.ndarray) -> None:
         cloud.parts = Categories(cloud.parts.names, cloud.parts.codes[blinks.rows])
 
 
-def cut(cloud: Cloud, tile: float | None) -> list[Piece]:
-    pieces: list[Piece] = [("", slice(None))]
+def cut(cloud: Cloud, tile: float | None, cells: Sequence[Piece] = ()) -> list[Piece]:
+    pieces: list[Piece] = list(cells) or [("", slice(None))]
     if cloud.parts:
         _check_count(len(cloud.parts.names), "Give --split-by a column that numbers the cells or picks.")
         pieces = [(f"#{cloud.parts.names[code]}", rows) for code, rows in _rows_by(cloud.parts.codes)]
@@ -385,6 +432,9 @@ def cut(cloud: Cloud, tile: float | None) -> list[Piece]:
     for suffix, part in pieces:
         rows = np.arange(len(cloud.points))[part] if isinstance(part, slice) else part
         lateral = cloud.points[part, :2]
+        if not len(lateral):  # an empty outline, which is reported
+            tiles.append((suffix, part))
+            continue
         # Counting from the data's own corner keeps a file whole that already is one tile.
         column, row = np.floor((lateral - lateral.min(axis=0)) / tile).T
         height = row.max() + 1

@@ -54,11 +54,12 @@ class Table:
     channel_labels: Mapping[str, str] = field(default_factory=dict)  # by channel number
     sample_column: str | None = None  # where the format itself holds many samples
     simulated: bool = False
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
     hash_rows: Callable[[Sequence[str]], np.ndarray] | None = None  # of these columns, where `load` is too strict
     # A Sample, in memory or as `write_samples` stored it, has settled these already.
     history: History | None = None
     channel_names: tuple[str, ...] = ()
+    outline: bytes | None = None
     file_scale: tuple[float, ...] = (1.0, 1.0, 1.0)
 
     @classmethod

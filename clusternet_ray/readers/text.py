@@ -10,7 +10,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -22,7 +22,9 @@ import polars as pl
 from bs4 import UnicodeDammit
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.messages import counted
 from clusternet_ray.readers.columns import RAPIDSTORM, dialect_of, has_coordinates, parse_unit
+from clusternet_ray.readers.foreign import foreign_format
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import Categories, Columns, Table, check_size, decode_table
 from clusternet_ray.readers.workbook import first_table
@@ -38,6 +40,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BLOCK_CHARACTERS = 1 << 23
 _ROWS_SAMPLED = 200
 _TAIL_CHARACTERS = 2000
+_FOOTER_LINES = 30
 _PADDING = ' \t\xa0"'
 _SPREADSHEET_ERRORS = ("#n/a", "#num!", "#div/0!", "#value!")
 _MISSING = ["", "-", "na", "n/a", "null", "none", "-1.#ind", "1.#qnan", "-nan(ind)", *_SPREADSHEET_ERRORS]
@@ -58,7 +61,7 @@ class Text:
     head: list[str]  # the first lines
     rest: TextIO
     size: int  # roughly, in characters
-    notes: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)  # loading adds to them
 
     def rewind(self) -> None:
         """Let `rest` start after `head` again."""
@@ -67,7 +70,14 @@ class Text:
 
     def find_header(self, is_header: Callable[[tuple[str, ...]], bool]) -> Header | None:
         """Of the accepted lines, the one that best fits the row below it: a title can hold the right words too."""
-        accepted = [self._with_units(header) for header in self._candidates() if is_header(header.names)]
+
+        def is_accepted(header: Header) -> bool:
+            try:
+                return is_header(header.names)
+            except InputError:  # split at its spaces, "X Position" beside "X Width" has two columns X
+                return True
+
+        accepted = [self._with_units(header) for header in self._candidates() if is_accepted(header)]
         return max(accepted, key=self._fit, default=None)
 
     def likely_header(self) -> Header:
@@ -125,7 +135,7 @@ def open_text(path: Path, sample_bytes: int = _HEAD_CHARACTERS) -> Iterator[Text
     if start.startswith(_WORKBOOKS):
         content, notes = first_table(path)
         sheet = io.StringIO(content)
-        yield Text(_head(sheet), sheet, len(content), notes)
+        yield Text(_head(sheet), sheet, len(content), list(notes))
         return
     if len(start) % 2:  # a line of UTF-16 ends one byte later
         start += b"\0"
@@ -133,7 +143,8 @@ def open_text(path: Path, sample_bytes: int = _HEAD_CHARACTERS) -> Iterator[Text
     with path.open(encoding=encoding, errors="replace") as stream:
         head = _head(stream)
         if re.search("[\0-\x08]|\n\x1a\n", "".join(head[:2])):  # the second is in HDF5 and PNG
-            raise InputError("is not in a format that clusternet reads. Export it as a UTF-8 CSV table with x and y.")
+            unknown = "is not in a format that clusternet reads. Export it as a UTF-8 CSV table with x and y."
+            raise InputError(foreign_format(path, start) or unknown)
         yield Text(head, stream, path.stat().st_size // (2 if "utf-16" in encoding else 1))
 
 
@@ -176,12 +187,12 @@ def read_rapidstorm(path: Path, options: ReadOptions) -> Iterator[Table]:
         yield replace(table, format=RAPIDSTORM.name, dialect=RAPIDSTORM)
 
 
-def _rapidstorm_header(field: ElementTree.Element) -> str:
+def _rapidstorm_header(column: ElementTree.Element) -> str:
     """Identifiers end in a row and column of a matrix, of which only positions and widths use one."""
-    name = field.get("identifier", "")
+    name = column.get("identifier", "")
     is_per_axis = name.startswith(("Position", "PSFWidth"))
     name = re.sub(r"(-\d)-0", r"\1", name) if is_per_axis else name.removesuffix("-0-0")
-    return f"{name} [{field.get('unit', '')}]"
+    return f"{name} [{column.get('unit', '')}]"
 
 
 def _header_of_coordinates(text: Text, options: ReadOptions) -> Header:
@@ -297,21 +308,53 @@ def _blocks(text: Text, header: Header, width: int) -> Iterator[str]:
     """The table's rows, each with `width` cells."""
     text.rewind()
     block = "".join(text.head[header.first_row :])
+    first = next(iter(_first_lines(text, header)), "")
     while True:
+        following = text.rest.read(_BLOCK_CHARACTERS) + text.rest.readline(_BLOCK_CHARACTERS)
+        if len(following) < min(_HEAD_CHARACTERS, _BLOCK_CHARACTERS):  # so that the last block has all of a footer
+            block, following = block + following, ""
         block, nul, after = block.partition("\0")  # Elyra ends its table with one NUL, then describes the image
         if after.startswith("\0") or (nul and block[-1:] not in ("", "\n")):
             raise InputError("has zero bytes in its table, so it was not written or copied whole. Copy it again.")
         summary = _SUMMARY_ROW.search(f"\n{block}"[-_TAIL_CHARACTERS:])
         if summary:
             raise InputError(f"ends with a row of summary figures, {summary[0].strip()[:40]!r}. Remove that row.")
+        if not following:
+            block = _without_footer(block, first, header.separator, text.notes)
         if header.separator == " " and any(gap in f"\n{block}" for gap in ("  ", "\t", "\n ", " \n")):
             block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
         yield _regular_rows(block, header.separator, width)
-        if nul:
+        if nul or not following:
             return
-        block = text.rest.read(_BLOCK_CHARACTERS) + text.rest.readline(_BLOCK_CHARACTERS)
-        if not block:
-            return
+        block = following
+
+
+def _without_footer(block: str, first_row: str, separator: str, notes: list[str]) -> str:
+    """Notes below a table start with words. A row that was cut short or mistyped is no note, and is reported later."""
+    model = split_cells(first_row, separator)
+    numeric = [place for place, cell in enumerate(model) if NUMBER.fullmatch(cell)]
+    tail = block.rsplit("\n", _FOOTER_LINES + 1)[-_FOOTER_LINES - 1 :]
+    lines = [(place, split_cells(line, separator)) for place, line in enumerate(tail) if is_row(line)]
+
+    def is_whole_row(cells: tuple[str, ...]) -> bool:
+        numbers = sum(bool(NUMBER.fullmatch(cells[place])) for place in numeric if place < len(cells))
+        return len(cells) >= len(model) and numbers >= max(2, len(numeric) / 2)
+
+    rows = [number for number, (_, cells) in enumerate(lines) if is_whole_row(cells)]
+    footer = lines[rows[-1] + 1 :] if rows else []
+    if not footer or len(numeric) < 2:
+        return block
+    place, cells = footer[0]
+    if len(footer) == 1 and len(cells) == len(model) and any(map(NUMBER.fullmatch, cells)):  # a mistyped last row
+        return block
+    word = next(filter(None, cells), "")
+    is_value = NUMBER.fullmatch(word) or word.lower() in (*_MISSING, "nan", "inf", "-inf")
+    labels = [model[0], *(own[0] for _, own in lines[: len(lines) - len(footer)])]  # where the first column is text
+    if is_value or not re.match(r"[\W_]*[^\W\d_]|[-=*_]{3}", word) or any(own.startswith(word) for own in labels):
+        return block
+    note = f"left out {counted(len(footer), 'line')} of notes below the table, from {tail[place].strip()[:40]!r} on"
+    notes += [note] * (note not in notes)
+    return block.removesuffix("\n".join(tail[place:]))
 
 
 def _regular_rows(block: str, separator: str, width: int) -> str:

@@ -68,6 +68,7 @@ def _metadata(sample: Sample) -> dict[str, str]:
         "localizations": sample.history.localizations,
         "cut_from": sample.history.cut_from,
         **({"imaging": dict(sample.history.imaging)} if sample.history.imaging else {}),
+        **({"outline": sample.outline.hex()} if sample.outline else {}),
     }
     return {"simulated": "true" if sample.simulated else "false", "clusternet": json.dumps(settled)}
 

@@ -85,6 +85,8 @@ def methods(results: Results, what_differs: Mapping[str, object], with_importanc
         study=study,
         summary=results.summary,
         options={name: value for name, value in study.reading.items() if value != defaults.get(name)},
+        without_beads=not study.reading.get("keep_beads", True)
+        and any("frames" in row.imaging for row in study.cohort.rows),
         reserved=int(study.splits.reserved.sum()),
         validation_percent=round(100 * _validation_share(study)),
         search=_search(results, trials),

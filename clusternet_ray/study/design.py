@@ -35,6 +35,12 @@ FEW_GROUPS, REPEATS = 10, 3
 CHEAP_SAMPLES, CHEAP_TRIALS = 1000, 5
 
 
+def reading_for(folder: Path, given: ReadOptions) -> ReadOptions:
+    """A study that was made before beads were looked for goes on reading its files as it did."""
+    predates = (folder / DESCRIPTION).exists() and "keep_beads" not in Study.open(folder).reading
+    return replace(given, keep_beads=True) if predates else given
+
+
 def open_study(
     folder: Path, cohort: Cohort, space: Space, seed: int | None, folds: int | None, repeats: int | None
 ) -> Study:
@@ -49,7 +55,7 @@ def open_study(
         space = replace(space, reserved=space.reserved or old.reserved_per_class)
     # The model must repeat the steps that samples went through before they came here. A study keeps what it recorded.
     reading = cohort.options
-    if not old or old.reading != reading.to_json():
+    if not old or ReadOptions.from_json(old.reading) != reading:
         reading = reading.with_shared_steps([row.steps for row in cohort.usable])
     study, splits = _design(folder, cohort, reading, space, seed or 0, folds, repeats)
     if old:

@@ -36,7 +36,8 @@ def as_shards(rows: list[Row]) -> dict[str, Stored]:
         for row, sample in members:
             row.measure(sample)
             row.checksum = _checksum(sample)
-        shard = f"{fingerprint([(row.name, row.checksum) for row, _ in members])}.safetensors"
+        outlines = [sample.outline.hex() for _, sample in members if sample.outline]
+        shard = f"{fingerprint([(row.name, row.checksum) for row, _ in members] + outlines)}.safetensors"
         for row, _ in members:
             row.shard = shard
         # Samples of different layouts are refused once all have been read.
@@ -50,7 +51,8 @@ def read_shard(source: Source, options: ReadOptions) -> list[Row]:
     arrays, notes = read_stored(source.path) if source.is_file else source.content
     layout = Layout.from_json(notes)
     rows, start = [], 0
-    for name, size in zip(notes["names"], arrays["sizes"].tolist(), strict=True):
+    outlines = notes.get("outlines") or [""] * len(notes["names"])
+    for name, size, outline in zip(notes["names"], arrays["sizes"].tolist(), outlines, strict=True):
         own = slice(start, start + size)
         sample = Sample(
             name,
@@ -59,6 +61,7 @@ def read_shard(source: Source, options: ReadOptions) -> list[Row]:
             channels=arrays["channels"][own] if layout.channels else None,
             channel_names=layout.channels,
             history=History(options.steps, size),
+            outline=bytes.fromhex(outline) or None,
         )
         rows.append(Row.of(sample, "shard"))
         start += size
@@ -80,4 +83,7 @@ def _packed(samples: Sequence[Sample]) -> Stored:
     channels = [sample.channels for sample in samples if sample.channels is not None]
     if channels:
         arrays["channels"] = np.concatenate(channels).astype(np.int32)
-    return arrays, {"names": [sample.name for sample in samples], **vars(samples[0].layout)}
+    notes = {"names": [sample.name for sample in samples], **vars(samples[0].layout)}
+    if any(sample.outline for sample in samples):
+        notes["outlines"] = [(sample.outline or b"").hex() for sample in samples]
+    return arrays, notes

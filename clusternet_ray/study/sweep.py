@@ -21,7 +21,7 @@ from clusternet_ray.study.compute.cluster import Cluster
 from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.compute.schedule import Schedule, reopen_trials
 from clusternet_ray.study.compute.spreading import read_files, read_shards
-from clusternet_ray.study.design import open_study
+from clusternet_ray.study.design import open_study, reading_for
 from clusternet_ray.study.folder import DESCRIPTION, Search, Study, Trial, exclusively
 from clusternet_ray.study.graph_cache import cache_path, prepare_graphs
 from clusternet_ray.study.localizations import SHARDS, copy_into_study
@@ -137,7 +137,7 @@ def sweep(
     split_login(tracking_uri)
     cluster = Cluster(resources or Resources(), progress)
     with _working_in(folder), cluster, budget.enforced(folder):
-        cohort = Cohort.find(data, reading or ReadOptions(), with_imaging=True)
+        cohort = Cohort.find(data, reading_for(folder, reading or ReadOptions()), with_imaging=True)
         copy_into_study(cohort, folder, partial(read_files, cluster), progress, budget.for_work)
         if not cohort.is_read:
             raise budget.time_is_up(folder)

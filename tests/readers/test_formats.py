@@ -138,7 +138,7 @@ def test_damaged_files_give_a_problem(files, start):
 def test_other_hdf5_files_are_named_as_unknown(files):
     with h5py.File(files.path("movie.h5"), "w") as file:
         file["image"] = [1]
-    assert "not in a format that clusternet reads" in files.problem(files.path("movie.h5"))
+    assert "without a table of x and y" in files.problem(files.path("movie.h5"))
 
 
 def test_files_beyond_the_limit_are_refused(files, monkeypatch):
