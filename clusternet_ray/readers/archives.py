@@ -17,7 +17,7 @@ import numpy as np
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
 from clusternet_ray.readers.columns import Dialect, parse_header, parse_unit
-from clusternet_ray.readers.formats import format_of, open_table, reason_by_name
+from clusternet_ray.readers.formats import PROSE_NAME, format_of, open_table, reason_by_name
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import Categories, Columns, Table, array_loader, check_size
 
@@ -88,7 +88,10 @@ def _unpack_zip(path: Path, folder: Path) -> Path:
         names = [PurePosixPath(member.filename.replace("\\", "/")).name for member in files]
         if names and all(name.lower().endswith(".roi") for name in names):
             raise InputError("holds ImageJ outlines, not localizations. Give the field's localizations as DATA.")
-        tables = [name for name in names if not (reason_by_name(Path(name)) or name.lower().startswith("readme"))]
+        tables = [name for name in names if not reason_by_name(Path(name))]
+        tables = [name for name in tables if not PROSE_NAME.fullmatch(name)] or tables
+        if len(tables) > 1 and path.suffix.lower() == ".npz":
+            raise InputError("holds several NumPy arrays. Save the localizations as one array, or as a CSV table.")
         if len(tables) != 1 or len(files) > MAX_MEMBERS:
             found = f"the files {listed(tables, 3)}" if tables else "no table of localizations"
             raise InputError(f"is an archive that holds {found}. Unpack it, and give its folder as DATA.")

@@ -15,6 +15,7 @@ from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import Table, array_loader, check_size
 
 _MOST_NUMBERED_COLUMNS = 200
+_FEWEST_LYING = 20  # columns of a matrix that has x and y as its rows
 _WIDEST_FIELD_METRES = 0.01
 
 
@@ -42,10 +43,14 @@ def fields_of(array: Any) -> dict[str, Any]:
 
 
 def matrix_table(format: str, matrix: np.ndarray) -> Table:
-    """Two or three columns are x, y and z. More go by their numbers, so that the user can name them."""
+    """Two or three columns are x, y and z. More, or one that could be frames, go by numbers for the user to name."""
+    if matrix.ndim == 2 and len(matrix) in (2, 3) and matrix.shape[1] > _FEWEST_LYING:
+        matrix = matrix.T
     if matrix.ndim != 2 or not 2 <= matrix.shape[1] <= _MOST_NUMBERED_COLUMNS or matrix.dtype.kind not in "iuf":
         raise InputError(f"has an array of the shape {matrix.shape}. Give one row per localization, with x and y.")
-    headers = AXES if matrix.shape[1] <= len(AXES) else map(str, range(1, matrix.shape[1] + 1))
+    are_whole = (matrix[:10_000] == np.round(matrix[:10_000])).all(axis=0)
+    has_counter = matrix.shape[1] == 3 and are_whole.any() and not are_whole.all() and matrix[:, are_whole].any()
+    headers = AXES if matrix.shape[1] <= len(AXES) and not has_counter else map(str, range(1, matrix.shape[1] + 1))
     return Table.from_arrays(format, dict(zip(headers, matrix.T, strict=False)))
 
 
@@ -60,8 +65,12 @@ def columns_among(fields: Mapping[str, Any]) -> dict[str, Any]:
     sizes = [vector.size for name, vector in vectors.items() if name.lower() == "x"]
     sizes = sizes or [vector.size for vector in vectors.values()]
     rows = max(set(sizes), key=lambda size: (sizes.count(size), size), default=0)
-    # An x and a y of different lengths stay, and are reported as such.
-    return {name: vector for name, vector in vectors.items() if vector.size == rows or name.lower() in AXES[:2]}
+    # Axes of different lengths stay, and are reported as such.
+    return {
+        name: vector
+        for name, vector in vectors.items()
+        if vector.size == rows or (name.lower() in AXES and vector.size > 1)
+    }
 
 
 def column_table(format: str, fields: Mapping[str, Any]) -> Table:
@@ -102,7 +111,8 @@ def minflux_table(fields: Mapping[str, Any]) -> Table | None:
         positions = np.asarray(fields["loc"])[:, -1]
     columns = columns_among(dict(zip(AXES, positions.T, strict=False)) | dict(fields))
     check_size(len(positions))
-    is_in_nm = "pos" in fields and np.nanmax(np.abs(positions), initial=0) > _WIDEST_FIELD_METRES
+    is_in_metres = np.nanmax(np.abs(positions), initial=0) <= _WIDEST_FIELD_METRES
+    unit = "m" if is_in_metres else "nm" if "pos" in fields else None  # somebody has converted them
     iterations = "itr" if "fnl" not in columns and "itr" in columns else None
-    dialect = replace(MINFLUX, unit="nm" if is_in_nm else "m", iteration_column=iterations)
+    dialect = replace(MINFLUX, unit=unit, iteration_column=iterations)
     return Table(dialect.name, tuple(columns), array_loader(columns.__getitem__), dialect)

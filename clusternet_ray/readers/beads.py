@@ -1,7 +1,8 @@
 """Finding fiducial beads: single emitters that are lit in most frames.
 
 A dense cluster or a DNA origami can be lit in most frames too. But its localizations come from many molecules, so they
-share frames, lie wider apart, or jump from site to site, where a bead's only jitter around its slow drift.
+share frames, lie wider apart, or jump from site to site, where a bead's only jitter around its slow drift. A single
+DNA-PAINT site is dark for long between its visitors.
 """
 
 from collections.abc import Iterator
@@ -10,82 +11,110 @@ import numpy as np
 
 FEWEST_FRAMES = 50
 LIT_SHARE = 0.5  # of the frames, at least
+LONG_LIFE, WHOLE_MOVIE = 1000, 0.9  # a bead lasts so many frames, or this share of a shorter movie
+LONG_GAP, MOST_DARK = 6, 0.1  # frames; and the share of a bead's life that such gaps may take
 MOST_PER_FRAME = 1.2  # localizations in a frame that has any; molecules that blink at random would give 1.4 or more
 # The lengths are in nm. Without a unit, a field is taken to be FIELD wide.
 FIELD, SMALLEST_FIELD = 20_000.0, 1_000.0
-CELL, REACH = 150.0, 400.0  # a bead is looked for on this grid, and followed this far as it drifts
-WIDEST = 20.0  # standard deviation around its track
+CELL, CELLS_FOLLOWED = 150.0, 10  # a bead is looked for on this grid, and followed over so many cells as it drifts
+WINDOW = 55.0  # around the track, within which the bead is taken to be alone
+WIDEST, WIDEST_IF_DIM, BRIGHT_SHARE = 20.0, 12.0, 0.8  # standard deviations, and the share of frames that parts them
 LEAST_RADIUS, SPREADS = 40.0, 5.0  # what is left out around the track
-STRETCHES = 25  # of the movie, in each of which the track has a position
+STRETCHES, STRETCH_FRAMES = 50, 25  # of the movie, in each of which the track has a position
 LATER, MOST_WANDERING = 12, 1.6  # the step to a localization so many later, over that to the next
 
 
 def find_beads(x: np.ndarray, y: np.ndarray, frames: np.ndarray, is_in_nm: bool) -> Iterator[np.ndarray]:
     """The rows of each bead. All arrays are finite, and of one channel."""
-    length = np.ptp(frames) + 1 if len(frames) else 0
-    if length < FEWEST_FRAMES or len(frames) < LIT_SHARE * length:
-        return
-    extent = max(np.ptp(x), np.ptp(y))
+    extent = max(np.ptp(x), np.ptp(y)) if len(frames) > LIT_SHARE * FEWEST_FRAMES else 0
     if extent <= (SMALLEST_FIELD if is_in_nm else 0):  # a single picked structure is no bead
         return
+    distinct = np.unique(frames)
+    is_busy = len(frames) >= 2 * len(distinct)  # then a frame without localizations is a gap in the numbering
+    length = len(distinct) if is_busy else np.ptp(distinct) + 1
+    if length < FEWEST_FRAMES or len(frames) < LIT_SHARE * length:
+        return
     scale = 1.0 if is_in_nm else FIELD / extent
-    x, y = x * scale, y * scale
-    # A coordinate far off the field wraps around in its key, which can only add a candidate.
-    keys = (np.floor(x / CELL).clip(-1e9, 1e9).astype(np.int64) << 32) + np.floor(y / CELL).clip(-1e9, 1e9).astype(int)
+    column, row = (np.floor(own * (scale / CELL)).clip(-1e9, 1e9).astype(np.int64) for own in (x, y))
+    keys = (column << 32) + row
     ordered = np.sort(keys)
     starts = np.flatnonzero(np.diff(ordered, prepend=ordered[0] - 1))
     counts = np.diff(starts, append=len(keys))
-    crowded = np.flatnonzero(counts >= LIT_SHARE * length / 6)  # it can lie on a corner of four cells, and drift
+    crowded = np.flatnonzero(counts >= max(LIT_SHARE * length / 6, 10))  # it can lie on a corner of cells, and drift
     if not len(crowded):
         return
     order, is_taken = np.argsort(keys), np.zeros(len(keys), bool)
-    sides = np.arange(-3, 4)
+    times, positions = distinct.searchsorted(frames) if is_busy else frames - distinct[0], (x + 1j * y) * scale
     for cell in crowded[np.argsort(-counts[crowded], kind="stable")]:
-        own = order[starts[cell] : starts[cell] + counts[cell]]
-        if is_taken[own].mean() > 0.5:
-            continue
-        columns = ordered[starts[cell]] + (sides << 32)
-        ranges = zip(
-            ordered.searchsorted(columns + sides[0]), ordered.searchsorted(columns + sides[-1], "right"), strict=True
+        columns = ordered[starts[cell]] + (np.arange(-CELLS_FOLLOWED, CELLS_FOLLOWED + 1) << 32)
+        firsts, lasts = (
+            ordered.searchsorted(columns - CELLS_FOLLOWED),
+            ordered.searchsorted(columns + CELLS_FOLLOWED + 1),
         )
-        near = np.concatenate([order[first:last] for first, last in ranges])
-        centre = np.median(x[own]) + 1j * np.median(y[own])
-        near = near[~is_taken[near] & (np.abs(x[near] + 1j * y[near] - centre) <= REACH)]
-        near = near[np.lexsort((y[near], x[near], frames[near]))]
-        bead = near[_bead_among(x[near] + 1j * y[near], frames[near], centre, length)]
-        if len(bead):
+        while (
+            len(own := _by_time(order[starts[cell] :][: counts[cell]], is_taken, times, positions)) > counts[cell] / 4
+        ):
+            start = own[_densest(positions[own])]
+            if _lit_around(positions[own], times[own], positions[start]) < LIT_SHARE * length / 12:
+                break
+            near = _by_time(
+                np.concatenate([*map(order.__getitem__, map(slice, firsts, lasts))]), is_taken, times, positions
+            )
+            bead = near[_bead_among(positions[near], times[near], positions[start], times[start], length)]
+            if not len(bead):
+                break
             is_taken[bead] = True
             yield bead
 
 
-def _bead_among(positions: np.ndarray, frames: np.ndarray, centre: complex, length: float) -> np.ndarray:
-    """A mask over positions, as complex numbers in the order of their frames. It is empty if they hold no bead."""
-    nothing = np.zeros(len(frames), bool)
-    if len(np.unique(frames)) < LIT_SHARE * length:
-        return nothing
-    stretches = np.array_split(np.arange(len(frames)), min(STRETCHES, max(1, len(frames) // 20)))
-    times, places = (
-        [np.median(frames[own]) for own in stretches],
-        [_densest(positions[own], centre) for own in stretches],
-    )
-    distances = np.abs(positions - np.interp(frames, times, places))
-    close = distances[distances <= SPREADS * WIDEST]
-    spread = np.median(close) / 1.177 if len(close) else np.inf  # the median distance in a 2D Gaussian
-    if spread > WIDEST:
-        return nothing
+def _by_time(rows: np.ndarray, is_taken: np.ndarray, times: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Those that belong to no bead so far, in an order that the file has no say in."""
+    rows = rows[~is_taken[rows]]
+    return rows[np.lexsort((positions[rows].real, times[rows]))]
+
+
+def _densest(positions: np.ndarray) -> int:
+    """The row, of some that are evenly spread, that has the most neighbours."""
+    rows = np.arange(0, len(positions), max(1, len(positions) // 100))
+    return int(rows[(np.abs(positions[rows, None] - positions[rows]) <= WINDOW / 2).sum(axis=1).argmax()])
+
+
+def _lit_around(positions: np.ndarray, times: np.ndarray, place: complex) -> int:
+    return len(np.unique(times[np.abs(positions - place) <= WINDOW]))
+
+
+def _bead_among(positions: np.ndarray, times: np.ndarray, start: complex, when: float, length: float) -> np.ndarray:
+    """A mask over positions, as complex numbers in the order of time. It is empty unless a bead passes `start`."""
+    edges = np.linspace(0, length, int(np.clip(length // STRETCH_FRAMES, 2, STRETCHES)) + 1)
+    stretches = np.split(positions, times.searchsorted(edges[1:-1]))
+    first = int(edges.searchsorted(when, "right")) - 1
+    places = [*reversed(_followed(stretches[first::-1], start)), *_followed(stretches[first:], start)[1:]]
+    distances = np.abs(positions - np.interp(times, (edges[:-1] + edges[1:]) / 2, places))
+    close = distances[distances <= WINDOW]
+    spread = np.median(close) / 1.177 if len(close) else 0  # the median distance in a 2D Gaussian
     inside = distances <= max(SPREADS * spread, LEAST_RADIUS)
-    lit, track = len(np.unique(frames[inside])), positions[inside]
-    if lit <= LIT_SHARE * length or len(track) > MOST_PER_FRAME * lit:
-        return nothing
+    lit, track = np.unique(times[inside]), positions[inside]
+    if len(lit) <= LIT_SHARE * length:
+        return np.zeros(len(times), bool)
+    life, gaps = lit[-1] - lit[0] + 1, np.diff(lit) - 1
     step, later = (np.median(np.abs(track[lag:] - track[:-lag])) for lag in (1, LATER))
-    drift = np.median(np.abs(np.diff(places, prepend=places[0]))) * LATER / len(stretches[0])
-    return inside if later <= MOST_WANDERING * step + drift else nothing
+    drift = np.median(np.abs(np.diff(places))) * LATER / edges[1]
+    is_bead = (
+        spread <= (WIDEST if len(lit) >= BRIGHT_SHARE * length else WIDEST_IF_DIM)
+        and len(track) <= MOST_PER_FRAME * len(lit)
+        and life >= min(LONG_LIFE, WHOLE_MOVIE * length)
+        and gaps[gaps >= LONG_GAP].sum() <= MOST_DARK * life
+        and later <= MOST_WANDERING * step + drift
+    )
+    return inside & is_bead
 
 
-def _densest(positions: np.ndarray, centre: complex) -> complex:
-    """The median of those around the place that has the most neighbours, or of equal ones the nearest to `centre`."""
-    some = positions[:: max(1, len(positions) // 60)]
-    are_close = np.abs(some[:, None] - some) <= 2.5 * WIDEST
-    densest = some[np.argmax(are_close.sum(axis=1) - len(some) * np.abs(some - centre) / (4 * REACH))]
-    own = positions[np.abs(positions - densest) <= SPREADS * WIDEST]
-    return complex(np.median(own.real), np.median(own.imag))
+def _followed(stretches: list[np.ndarray], place: complex) -> list[complex]:
+    """The track's position in each stretch, found from that in the last one, so that it cannot hop to a neighbour."""
+    places = []
+    for positions in stretches:
+        for _ in range(2):
+            close = positions[np.abs(positions - place) <= WINDOW]
+            place = complex(close.mean()) if len(close) else place
+        places.append(place)
+    return places

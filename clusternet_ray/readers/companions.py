@@ -12,25 +12,28 @@ from pathlib import Path
 from clusternet_ray.messages import listed
 from clusternet_ray.readers.formats import stem_of
 from clusternet_ray.readers.options import ReadOptions
+from clusternet_ray.readers.reading import channels_in
 from clusternet_ray.samples import Source
 
 _WAVELENGTHS = "405|488|514|520|532|546|550|555|561|565|568|594|633|635|638|639|640|642|643|647|650|655|660|680|700|750"
 _CHANNEL = re.compile(
     r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))"
     r"(?:far[ _-]?red|red|green|blue|yellow|orange|magenta|cyan|dapi|e?gfp|[cry]fp|mcherry|cy[3-7](?:b|\.5)?"
+    r"|^(?-i:C)\d(?=-)"  # as Fiji names the channels that it splits
     rf"|(?:ch|chan|channel|colou?r)[ _-]?(?:\d\d?|{_WAVELENGTHS})|(?:af|alexa|alexafluor|atto|cf|jf)[ _-]?\d{{3}}n?"
     rf"|(?P<number>(?<![a-z\d])(?:{_WAVELENGTHS})(?: ?nm)?))"
     r"(?!(?-i:[a-z])|(?<=\d)\d)",
     re.IGNORECASE,
 )
-_NUMBERED_SHARE = 0.8  # of all files must pair up, before 561 and 647 are lasers and not running numbers
+_NUMBERED_SHARE = 0.8  # of all files must have one, before 561 and 647 are lasers and not running numbers
 
-_ENDING = re.compile(r"[-_. ]?(roi ?set|rois?|outlines?|shapes?|cp_masks|masks?|labels?|seg)$")
-_DATA_EXTENSION = re.compile(r"\.(csv|txt|hdf5|h5|parquet|mat|tiff?)$")  # which Fiji leaves in a name
+_ENDING = re.compile(r"[-_. ]?(roi ?set|rois?|outlines?|shapes?|cp_masks|masks?|labels?|seg)$|^roi ?set[-_. ]")
+_DATA_EXTENSION = re.compile(r"\.(csv|txt|hdf5|h5|parquet|mat|tiff?|ome)$")  # which Fiji leaves in a name
 _OUTLINE_KINDS = ("roi", "zip", "geojson", "csv", "png", "tif", "tiff")
 _IMAGES = ("png", "tif", "tiff")
 
 _Key = tuple[str, Path, str | None]  # a sample's name, folder and label
+_Readings = list[tuple[Source, list[tuple[_Key, str]]]]  # each source's possible samples and channels
 
 
 def join_colours(sources: Sequence[Source], options: ReadOptions) -> list[Source]:
@@ -38,6 +41,8 @@ def join_colours(sources: Sequence[Source], options: ReadOptions) -> list[Source
     if options.independent or any(source.colours or source.name for source in sources):
         return list(sources)
     sets = _colour_sets(sources, {name.casefold() for name in options.channels} if len(options.channels) > 1 else set())
+    if not sets or len(channels_in(next(iter(sets[0][1].values())), options)) > 1:  # the files have their own
+        return list(sources)
     members = {source.path for _, files in sets for source in files.values()}
     result = [source for source in sources if source.path not in members]
     for name, files in sets:
@@ -71,6 +76,7 @@ def _colour_sets(sources: Sequence[Source], named: set[str]) -> list[tuple[str, 
     """
     for with_numbers in (True, False):
         readings = [(source, [*_readings(source, with_numbers)]) for source in sources]
+        readings = _with_proteins(readings)
         channels = defaultdict(set)
         for _, own in readings:
             for key, channel in own:
@@ -84,11 +90,26 @@ def _colour_sets(sources: Sequence[Source], named: set[str]) -> list[tuple[str, 
             if own:
                 key, channel = max(own, key=lambda reading: len(channels[reading[0]]))
                 sets[key].setdefault(channel, source)
-        if sum(
-            len(files) for files in sets.values() if len(files) > 1 or files.keys() <= named
-        ) >= _NUMBERED_SHARE * len(sources):
+        if sum(map(len, sets.values())) >= _NUMBERED_SHARE * len(sources):
             break
     return [(name, files) for (name, *_), files in sets.items()]
+
+
+def _with_proteins(readings: _Readings) -> _Readings:
+    """Also as in cell1_647_EGFR beside cell1_561_HER2, where each channel has one word of its own after it."""
+    endings = {}
+    for source, _ in readings:
+        stem = stem_of(source.path)
+        last = [*_CHANNEL.finditer(stem)][-1:]
+        if last and last[0].start() and re.fullmatch(r"[-_ ][^\W_]+", stem[last[0].end() :]):
+            endings[source.path] = last[0], stem[last[0].end() :]
+    pairs = {(match[0].casefold(), word) for match, word in endings.values()}
+    if len(endings) == len(readings) and len(dict(pairs)) == len({word for _, word in pairs}) == len(pairs):
+        for source, own in readings:
+            match, word = endings[source.path]
+            name = match.string[: match.start()].strip("-_. ")
+            own.append(((name, source.path.parent, source.label), (match[0] + word).casefold()))
+    return readings
 
 
 def _readings(source: Source, with_numbers: bool) -> Iterator[tuple[_Key, str]]:

@@ -19,7 +19,7 @@ from clusternet_ray.readers.columns import columns_for, dialect_of, has_coordina
 from clusternet_ray.readers.companions import find_outlines, holds_outlines, join_colours
 from clusternet_ray.readers.folders import meaningful_folders
 from clusternet_ray.readers.foreign import foreign_format
-from clusternet_ray.readers.formats import READERS, format_of, reason_by_name, stem_of
+from clusternet_ray.readers.formats import PROSE_NAME, READERS, format_of, reason_by_name, stem_of
 from clusternet_ray.readers.groups import naming_doubt
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import describe_failure
@@ -33,8 +33,7 @@ _OUTPUT_TABLE = re.compile(r"(sample|group)\W.*\bpredicted\b")
 if TYPE_CHECKING:
     from clusternet_ray.readers.text import Header, Text
 
-# Samples have such names too, so these only call for a look at the content.
-_PROSE_NAME = re.compile(r"(readme|licen[cs]e|notes?)([-_ .].*)?|.*[-_](protocol|metadata)\.txt", re.IGNORECASE)
+# Samples have such names too, so this and `PROSE_NAME` only call for a look at the content.
 _DRIFT_NAME = re.compile(r"drift", re.IGNORECASE)
 _SHIFT_COLUMN = re.compile(r"(drift|shift|d|delta)[xyz]|[xyz](drift|shift)")
 _LONGEST_DRIFT_STEP = 0.35  # of the whole path's extent; successive localizations jump across the sample
@@ -44,7 +43,7 @@ _NO_TABLE = "holds no table of localizations"
 
 def reason_by_content(path: Path, options: ReadOptions) -> str | None:
     """Why a file that is named like a README or a drift table is one indeed."""
-    is_prose, is_drift = _PROSE_NAME.fullmatch(path.name), _DRIFT_NAME.search(path.name)
+    is_prose, is_drift = PROSE_NAME.fullmatch(path.name), _DRIFT_NAME.search(path.name)
     if not (is_prose or is_drift):
         return None
     from clusternet_ray.readers.text import open_text

@@ -18,6 +18,7 @@ from clusternet_ray.readers.table import Table
 START_BYTES = 1024
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _PACKED_TABLE = re.compile(r"(?<=.)\.[a-z]\w{1,6}\.(gz|bz2|xz|zip)$", re.IGNORECASE)
+PROSE_NAME = re.compile(r"(readme|licen[cs]e|notes?)([-_ .].*)?|.*[-_](protocol|metadata)\.txt", re.IGNORECASE)
 _STREAMS = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ")
 _BY_NAME = {
     re.compile(pattern, re.IGNORECASE): reason
@@ -76,7 +77,10 @@ def _lazy(module: str, function: str) -> Callable[..., Any]:
 # In the order in which they are tried. Plug-ins come between the two groups.
 _SPECIFIC = {
     "parquet": Reader(lambda _, start: start.startswith(b"PAR1"), _lazy("parquet", "read"), _lazy("parquet", "label")),
-    "picasso": Reader(lambda path, start: _is_hdf5_with("locs", path, start), _lazy("hdf5", "read_picasso")),
+    "picasso": Reader(
+        lambda path, start: start.startswith(_HDF5) and _is_hdf5_with("locs", path, start),
+        _lazy("hdf5", "read_picasso"),
+    ),
     "smap": Reader(lambda path, start: _is_hdf5_with("saveloc", path, start), _lazy("hdf5", "read_smap")),
     "decode": Reader(lambda path, start: _is_hdf5_with("data/xyz", path, start), _lazy("hdf5", "read_decode")),
     "decode_csv": Reader(lambda _, start: _opens_with(b"# decode emitterset", start), _lazy("text", "read_decode")),
@@ -90,7 +94,7 @@ _GENERAL = {
         lambda path, start: _is_zip(path, start) or bool(_STREAMS.match(start)), _lazy("archives", "read")
     ),
     "numpy": Reader(lambda _, start: start.startswith(b"\x93NUMPY"), _lazy("arrays", "read_npy")),
-    "hdf5": Reader(lambda _, start: _is_hdf5(start), _lazy("hdf5", "read")),
+    "hdf5": Reader(lambda _, start: _is_hdf5(start) and not start.startswith(b"MATLAB"), _lazy("hdf5", "read")),
     "matlab": Reader(lambda _, start: start.startswith(b"MATLAB"), _lazy("matlab", "read"), _lazy("matlab", "label")),
     "text": Reader(lambda _, start: True, _lazy("text", "read")),
 }

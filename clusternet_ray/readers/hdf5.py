@@ -15,6 +15,7 @@ import numpy as np
 import yaml
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.archives import SMALL_BYTES
 from clusternet_ray.readers.arrays import column_table, columns_among, fields_of, only_table
 from clusternet_ray.readers.columns import AXES, PICASSO, PYME, SMAP, STORM_ANALYSIS, has_coordinates
 from clusternet_ray.readers.options import ReadOptions
@@ -22,6 +23,7 @@ from clusternet_ray.readers.table import Table, array_loader, check_size, decode
 
 _PYME_TABLES = ("Localizations", "FitResults")  # the first has been through the user's corrections
 _FRAME_GROUP = re.compile(r"fr_(\d+)")
+_MOST_COMPRESSION = 1100  # zlib's own limit
 _DEEPEST_TABLE = 3  # groups below the root
 
 
@@ -43,7 +45,7 @@ def read_picasso(path: Path, options: ReadOptions) -> Iterator[Table]:
 
 @contextmanager
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
-    """Any other HDF5 file, MATLAB's since version 7.3 included."""
+    """Any other HDF5 file."""
     with h5py.File(path, "r", locking=False) as file:
         if "movie_l" in file.attrs or any(map(_FRAME_GROUP.fullmatch, file)):
             yield _storm_analysis_table(file)
@@ -56,8 +58,33 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
                 return
         table = only_table(tables, options)
         if table is None or not (options.x or has_coordinates(table.headers, options) or len(table.headers) > 1):
-            raise InputError("is an HDF5 or MATLAB file without a table of x and y. Export them as a CSV table.")
+            raise InputError("is an HDF5 file without a table of x and y. Export them as a CSV table.")
         yield table
+
+
+def matlab_variables(path: Path) -> dict[str, Any]:
+    """The numbers in a file of version 7.3 or later, with structs as dictionaries."""
+
+    def contents(group: h5py.Group, depth: int) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, member in _members(group).items():
+            if isinstance(member, h5py.Group) and depth and not name.startswith("#"):  # "#refs#" is MATLAB's own
+                found[name] = contents(member, depth - 1)
+            elif (
+                isinstance(member, h5py.Dataset) and member.dtype.kind in "biuf" and "MATLAB_empty" not in member.attrs
+            ):
+                found[name] = np.transpose(_stored(member)[()])
+        return found
+
+    with h5py.File(path, "r", locking=False) as file:
+        return contents(file, _DEEPEST_TABLE)
+
+
+def _stored(dataset: h5py.Dataset) -> h5py.Dataset:
+    """A tiny file can declare any size."""
+    if dataset.nbytes > max(SMALL_BYTES, _MOST_COMPRESSION * dataset.id.get_storage_size()):
+        raise InputError(f"declares far more numbers in {dataset.name} than it holds. Copy or export it again.")
+    return dataset
 
 
 def _tables_in(group: h5py.Group, depth: int) -> Iterator[tuple[str, Table]]:
@@ -65,8 +92,8 @@ def _tables_in(group: h5py.Group, depth: int) -> Iterator[tuple[str, Table]]:
         yield group.name, table
     if "pandas_type" in group.attrs:
         return
-    for name, member in _members(group).items():
-        if isinstance(member, h5py.Group) and depth and not name.startswith("#"):  # "#refs#" is MATLAB's own
+    for member in _members(group).values():
+        if isinstance(member, h5py.Group) and depth:
             yield from _tables_in(member, depth - 1)
         elif isinstance(member, h5py.Dataset) and (table := _table_of(member)):
             yield member.name, table
@@ -83,6 +110,7 @@ def _table_of(node: h5py.Group | h5py.Dataset) -> Table | None:
         if not node.dtype.names:
             return None
         check_size(node.size)
+        _stored(node)
         if any(node.dtype[name].names for name in node.dtype.names):
             return column_table("HDF5", fields_of(node[:]))
         table = Table.from_arrays("HDF5", dict.fromkeys(node.dtype.names))

@@ -41,7 +41,6 @@ _OF_A_SAMPLE = {
     "label": "label",
     "group": "group",
     "batch": "batch",
-    "reserved": "split",
     "outlines": "file of outlines",
 }
 _TIME_OF_DAY = re.compile(r"(?<=\d)[ T]\d\d?:\d\d.*")
@@ -67,6 +66,7 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
 
     places, locator = _places(header.names), _Locator(path.parent)
     doubt = grouping_doubt(header.names, [cells for _, cells in rows], places)
+    doubt = doubt or _colour_doubt(header.names, [cells for _, cells in rows], places)
     sources, problems, lines = [], [], dict[Path, int]()
     for line, cells in rows:
         row = {column: _as_typed(cells[place]) if place < len(cells) else "" for column, place in places.items()}
@@ -126,6 +126,21 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
     return [source._replace(doubt=source.doubt or slips.get(source.group)) for source in sources], problems
 
 
+def _colour_doubt(names: tuple[str, ...], rows: Sequence[Sequence[str]], places: dict[str, int]) -> str | None:
+    """For a column of channels without one of samples, where the files' names differ only by their channel."""
+    column = column_named("channel", names)
+    if not column or places.keys() & {"sample", "group"}:
+        return None
+    place, file = names.index(column), places["file"]
+    filled = [row for row in rows if len(row) > max(place, file) and row[place]]
+    if len({row[file].casefold().replace(row[place].casefold(), "") for row in filled}) == len(filled):
+        return None
+    return (
+        f"The manifest has a column {column!r}, and its files seem to be the colours of cells. Add a column 'sample' "
+        "that names each file's cell, or pass --independent if they really are separate samples."
+    )
+
+
 def _joined(files: Sequence[Source], lines: dict[Path, int]) -> tuple[list[Source], list[str]]:
     """One source for each sample, and the problems as what follows the manifest's name."""
     samples: dict[str | None, Source] = {}
@@ -152,7 +167,9 @@ def _joined(files: Sequence[Source], lines: dict[Path, int]) -> tuple[list[Sourc
             problems.append(f"{start} another {differing[0]} than line {lines[first.path]}. Make the two agree.")
         else:
             agreed = {name: values.pop() for name, values in given.items() if values}
-            samples[file.stem] = first._replace(colours=first.colours + file.colours, **agreed)
+            samples[file.stem] = first._replace(
+                colours=first.colours + file.colours, reserved=first.reserved or file.reserved, **agreed
+            )
     return list(samples.values()), problems
 
 

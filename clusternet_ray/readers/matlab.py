@@ -1,4 +1,4 @@
-"""MATLAB files before 7.3: the published Digits and Letters, older SMAP files, MINFLUX, and anyone's x and y."""
+"""MATLAB files: the published Digits and Letters, older SMAP files, MINFLUX, and anyone's x and y."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +11,8 @@ import scipy.io
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.arrays import column_table, matrix_table, minflux_table, only_table
-from clusternet_ray.readers.columns import AXES, Dialect
-from clusternet_ray.readers.hdf5 import smap_table
+from clusternet_ray.readers.columns import AXES, Dialect, has_coordinates
+from clusternet_ray.readers.hdf5 import matlab_variables, smap_table
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import Table, array_loader, check_size
 
@@ -22,9 +22,13 @@ _ELEMENT = "element of the struct"
 
 @contextmanager
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
+    if scipy.io.matlab.matfile_version(path)[0] > 1:
+        yield _table_among(matlab_variables(path), options)
+        return
     name = _variable(path)
     if name is None:
-        yield _any_table(path, options)
+        content = scipy.io.loadmat(path)
+        yield _table_among({key: _plain(own) for key, own in content.items() if not key.startswith("__")}, options)
         return
     content = scipy.io.loadmat(path, variable_names=[name])[name]
     if name in _PARTICLES:
@@ -41,14 +45,14 @@ def label(path: Path) -> str | None:
 
 
 def _variable(path: Path) -> str | None:
+    if scipy.io.matlab.matfile_version(path)[0] > 1:
+        return None
     return next((name for name, _, _ in scipy.io.whosmat(path) if name in (*_PARTICLES, "saveloc")), None)
 
 
-def _any_table(path: Path, options: ReadOptions) -> Table:
+def _table_among(variables: dict[str, Any], options: ReadOptions) -> Table:
     """From the variables themselves, from the one struct that has x and y, or from the only matrix."""
-    content = scipy.io.loadmat(path)
-    variables = {name: _plain(value) for name, value in content.items() if not name.startswith("__")}
-    structs = {"its variables": variables} | {name: own for name, own in variables.items() if isinstance(own, dict)}
+    structs = dict(_structs("its variables", variables))
     if minflux := next(filter(None, map(minflux_table, structs.values())), None):
         return minflux
     tables = {}
@@ -56,15 +60,24 @@ def _any_table(path: Path, options: ReadOptions) -> Table:
         found = column_table("MATLAB", {field: own for field, own in fields.items() if not isinstance(own, dict)})
         tables[name] = replace(found, sample_column=_ELEMENT if _ELEMENT in found.headers else None)
     table = only_table(tables, options)
-    matrices = [own for own in variables.values() if isinstance(own, np.ndarray) and own.ndim == 2 and len(own) > 1]
+    matrices = [
+        own for own in variables.values() if isinstance(own, np.ndarray) and own.ndim == 2 and min(own.shape) > 1
+    ]
+    if len(matrices) == 1 and not (table and has_coordinates(table.headers, options)):
+        return matrix_table("MATLAB", matrices[0])
     if table and len(table.headers) > 1:
         return table
-    if len(matrices) == 1 and matrices[0].shape[1] > 1:
-        return matrix_table("MATLAB", matrices[0])
     raise InputError(
         "is a MATLAB file without x and y as vectors or as the fields of a struct. A MATLAB table or object can be "
         "read only by MATLAB, so export it with writetable."
     )
+
+
+def _structs(name: str, fields: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield name, fields
+    for field, value in fields.items():
+        if isinstance(value, dict):
+            yield from _structs(field if name == "its variables" else f"{name}.{field}", value)
 
 
 def _plain(value: Any) -> Any:

@@ -25,7 +25,10 @@ from clusternet_ray.readers.text import open_text, text_table
 
 MAX_OUTLINES = 100_000
 MAX_PIXELS = 80_000_000
-MAX_CHANGES = 4_000_000  # from one label to the next along the rows of an image
+MAX_CHANGES = 2_000_000  # from one label to the next along the rows of an image
+MOST_RUNS = 30  # separate stretches of one label in a row, on average
+MOST_BORDER = 0.75  # of an image's border that a label may take; more is a background
+MOST_WINDING = 30  # the length of an outline that crosses itself, over that of its bounding box
 LEAST_FLAT = 0.7  # the share of a label image's labelled pixels that equal their right neighbour
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CIRCLE = np.column_stack([f(np.linspace(0, math.tau, 256, endpoint=False)) for f in (np.cos, np.sin)])
@@ -83,6 +86,8 @@ def _enclosed(geometry: shapely.Geometry) -> shapely.Geometry:
     """Without its lines and points. A hand-drawn outline often crosses itself."""
     if not np.isfinite(shapely.get_coordinates(geometry)).all():
         raise InputError("has an outline whose coordinates are not numbers. Save it again.")
+    if not geometry.is_valid and geometry.length > MOST_WINDING * geometry.envelope.length:
+        raise InputError("has an outline that crosses itself again and again. Draw it anew.")
     parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(geometry, method="structure")))
     polygons = [part for part in parts if part.area > 0]
     return shapely.force_2d(shapely.union_all(polygons)) if polygons else _NOTHING
@@ -175,6 +180,10 @@ def _check_labels(labels: np.ndarray) -> None:
     is_flat = (labels[:, :-1] == labels[:, 1:])[labelled].sum() >= LEAST_FLAT * labelled.sum()
     if not is_flat or labels.min() < 0 or (labels.dtype.kind == "f" and (labels != np.round(labels)).any()):
         raise InputError("is no label image, in which the background is 0 and all pixels of a cell have one number.")
+    border = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    values, counts = np.unique(border, return_counts=True)
+    if values[counts.argmax()] and counts.max() > MOST_BORDER * len(border):
+        raise InputError(f"has the background {values[counts.argmax()]:g}. Save the mask with a background of 0.")
     if not labels.any():
         raise InputError("is a label image without any cell. Leave that field out.")
 
@@ -196,6 +205,8 @@ def _from_labels(labels: np.ndarray) -> Outlines:
     numbers, firsts = np.unique(values[starts], return_index=True)
     if len(numbers) > MAX_OUTLINES:
         raise InputError(f"has more than {MAX_OUTLINES:,} labels. Save the masks of the cells.")
+    if any(len(own) > MOST_RUNS * len(np.unique(own)) for own in np.split(rows[starts], firsts[1:])):
+        raise InputError("has a label that is scattered or full of holes. Fill the holes, and number each cell apart.")
     runs = shapely.box(columns[starts], rows[starts], columns[starts + 1], rows[starts] + 1)
     areas = (shapely.union_all(own).simplify(0) for own in np.split(runs, firsts[1:]))
     outlines = [Outline(str(int(number)), area) for number, area in zip(numbers, areas, strict=True)]
@@ -209,7 +220,8 @@ def _from_geojson(document: Any) -> Outlines:
         if len(features) == 1 and features[0].get("type") == "GeometryCollection":
             features = features[0]["geometries"]
         found = [(feature.get("properties") or {}, feature.get("geometry", feature)) for feature in features]
-        cells = [pair for pair in found if pair[0].get("objectType") in ("cell", "detection")] or found
+        kinds = ([pair for pair in found if pair[0].get("objectType") == kind] for kind in ("cell", "detection"))
+        cells = next(filter(None, kinds), found)
         outlines = [
             Outline(str(properties.get("name") or ""), _enclosed(shape(geometry)) if geometry else _NOTHING)
             for properties, geometry in cells

@@ -1,8 +1,10 @@
 """Cutting a field of view into cells along their outlines, and checking that the two belong together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import shapely
@@ -89,23 +91,27 @@ class Cells:
 
 
 def _fits_better_elsewhere(union: shapely.Geometry, pilot: np.ndarray, low: np.ndarray, high: np.ndarray) -> str | None:
-    """Cells are where the localizations are. These outlines are not, and would be at another scale."""
+    """Cells are where the localizations are. These outlines are not, and would be if they were moved."""
     steps = (np.arange(GRID_SIDE) + 0.5) / GRID_SIDE
     grid = low + (high - low) * np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     shapely.prepare(union)
 
-    def fit(factor: float) -> tuple[float, float]:
+    def fit(moved: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
         """The contrast, and how much the outlines tell about where a localization lies, in nats."""
-        share, area = (
-            np.clip(shapely.contains_xy(union, own / factor).mean(), 1e-3, 1 - 1e-3) for own in (pilot, grid)
-        )
+        share, area = (np.clip(shapely.contains_xy(union, moved(own)).mean(), 1e-3, 1 - 1e-3) for own in (pilot, grid))
         gain = share * np.log(share / area) + (1 - share) * np.log((1 - share) / (1 - area))
         return share * (1 - area) / (area * (1 - share)), gain * (share > area)
 
-    contrast, gain = fit(1)
+    contrast, gain = fit(np.asarray)
     if contrast >= CLEAR_CONTRAST:
         return None
     # One outline can be scaled onto any bright cell, but several fit by chance only a little.
-    if max(fit(factor)[1] for factor in OTHER_SCALES) > 3 * gain + 0.25:
-        return "the localizations are hardly denser within them than around them, as they would be at another scale"
+    scaled = [partial(np.multiply, factor) for factor in OTHER_SCALES]
+    mirrored: list[Any] = [
+        np.fliplr,
+        *(lambda xy, axis=axis: np.where(axis, low + high - xy, xy) for axis in np.eye(2)),
+    ]
+    for how, moves in (("at another scale", scaled), ("in a mirror image", mirrored)):
+        if max(fit(moved)[1] for moved in moves) > 3 * gain + 0.25:
+            return f"they would hold the localizations far better {how}"
     return None

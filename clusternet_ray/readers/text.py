@@ -156,6 +156,8 @@ def _head(stream: TextIO) -> list[str]:
 @contextmanager
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
     with open_text(path) as text:
+        if re.match(r'\s*(\[\s*)?\{\s*"', "".join(text.head[:3])) and text.first_numbers() is None:
+            raise InputError("is JSON. Export the localizations as a CSV table, or from Imspector as .npy.")
         yield text_table(text, _header_of_coordinates(text, options))
 
 
@@ -316,11 +318,11 @@ def _blocks(text: Text, header: Header, width: int) -> Iterator[str]:
         block, nul, after = block.partition("\0")  # Elyra ends its table with one NUL, then describes the image
         if after.startswith("\0") or (nul and block[-1:] not in ("", "\n")):
             raise InputError("has zero bytes in its table, so it was not written or copied whole. Copy it again.")
+        if not following:
+            block = _without_footer(block, first, header.separator, text.notes)
         summary = _SUMMARY_ROW.search(f"\n{block}"[-_TAIL_CHARACTERS:])
         if summary:
             raise InputError(f"ends with a row of summary figures, {summary[0].strip()[:40]!r}. Remove that row.")
-        if not following:
-            block = _without_footer(block, first, header.separator, text.notes)
         if header.separator == " " and any(gap in f"\n{block}" for gap in ("  ", "\t", "\n ", " \n")):
             block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
         yield _regular_rows(block, header.separator, width)
@@ -330,7 +332,7 @@ def _blocks(text: Text, header: Header, width: int) -> Iterator[str]:
 
 
 def _without_footer(block: str, first_row: str, separator: str, notes: list[str]) -> str:
-    """Notes below a table start with words. A row that was cut short or mistyped is no note, and is reported later."""
+    """Notes below a table start with words. A row that was cut short or mistyped is none, and is reported later."""
     model = split_cells(first_row, separator)
     numeric = [place for place, cell in enumerate(model) if NUMBER.fullmatch(cell)]
     tail = block.rsplit("\n", _FOOTER_LINES + 1)[-_FOOTER_LINES - 1 :]
@@ -350,7 +352,7 @@ def _without_footer(block: str, first_row: str, separator: str, notes: list[str]
     word = next(filter(None, cells), "")
     is_value = NUMBER.fullmatch(word) or word.lower() in (*_MISSING, "nan", "inf", "-inf")
     labels = [model[0], *(own[0] for _, own in lines[: len(lines) - len(footer)])]  # where the first column is text
-    if is_value or not re.match(r"[\W_]*[^\W\d_]|[-=*_]{3}", word) or any(own.startswith(word) for own in labels):
+    if is_value or not re.search(r"[^\W\d_]{2}|^[-=*_]{3}", word) or any(own.startswith(word) for own in labels):
         return block
     note = f"left out {counted(len(footer), 'line')} of notes below the table, from {tail[place].strip()[:40]!r} on"
     notes += [note] * (note not in notes)

@@ -23,7 +23,7 @@ def read(rows, unit="nm", **options):
     return cn.read_dataset([table], cn.ReadOptions(unit=unit, **options))
 
 
-@given(st.integers(0, 10**6), st.floats(0.6, 1), st.floats(1, 15), st.floats(0, 300), st.sampled_from(["nm", None]))
+@given(st.integers(0, 10**6), st.floats(0.6, 1), st.floats(1, 10), st.floats(0, 1000), st.sampled_from(["nm", None]))
 def test_a_bead_is_left_out_and_reported(seed, lit, precision, drift, unit):
     random = np.random.default_rng(seed)
     # Without a unit, lengths are judged as if this field were twice as wide.
@@ -47,14 +47,44 @@ def origami(random, spacing):
     return np.column_stack([sites[events[frames]] + random.normal(0, 3, (len(frames), 2)), frames])
 
 
+def paint_site(random, visit):
+    """Lit in 55% of the frames, for `visit` frames at a time on average."""
+    runs = random.geometric(np.tile([1 / visit, 1.2 / visit], FRAMES))
+    frames = np.flatnonzero(np.tile([True, False], FRAMES).repeat(runs)[:FRAMES])
+    return np.column_stack([random.normal(5000, 5, (len(frames), 2)), frames])
+
+
 @pytest.mark.parametrize(
-    ("structure", "size"), [(dense_cluster, 10), (dense_cluster, 50), (origami, 8), (origami, 20), (bead, 0.3)]
+    ("structure", "size"),
+    [
+        (paint_site, 10),
+        (paint_site, 50),
+        (dense_cluster, 10),
+        (dense_cluster, 50),
+        (origami, 8),
+        (origami, 20),
+        (bead, 0.3),
+    ],
 )
 @given(st.integers(0, 10**6))
 def test_clusters_and_paint_sites_stay(structure, size, seed):
     random = np.random.default_rng(seed)
     rows = np.concatenate([background(random, 2000), structure(random, size)])
     assert len(read(rows).samples[0].points) == len(rows)
+
+
+@pytest.mark.parametrize(("apart", "numbering"), [(100, 1), (250, 1), (250, 10)])
+def test_neighbouring_beads_are_all_left_out_however_the_frames_are_numbered(apart, numbering):
+    random = np.random.default_rng(0)
+    cell, first = background(random), bead(random, drift=200)
+    rows = np.concatenate([cell, *(first + np.array([number * apart, 0, 0]) for number in range(3))]) * [
+        1,
+        1,
+        numbering,
+    ]
+    cohort = read(rows)
+    assert np.isin(cohort.samples[0].points[:, 0], cell[:, 0]).all()
+    assert "3 beads" in cohort.notes[0]
 
 
 def test_beads_stay_on_request_and_for_models_that_were_trained_with_them():

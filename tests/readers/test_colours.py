@@ -52,6 +52,7 @@ def test_slips_in_a_manifest_of_colours(files, second, cause):
         ("gfp_cell{}_{}_locs.csv", ("ch0", "ch1")),
         ("cell{}-{}.csv", ("561", "647")),
         ("cell{} {}.csv", ("af488_green", "af647_red")),
+        ("cell{}_{}.csv", ("561_her2", "647_egfr")),
         ("a/{1}/cell{0}.csv", ("cy3b", "cy5")),
     ],
 )
@@ -79,6 +80,20 @@ def test_running_numbers_classes_and_words_are_no_channels(files, names):
         cell(files, name, number)
     assert len(cn.read_dataset(files.folder, ALL).samples) == len(names)
     assert not cn.read_dataset(files.folder).doubts
+
+
+def test_fiji_s_names_and_a_lone_column_of_channels_stop_a_sweep(files):
+    for name in ("C1-a", "C2-a", "x/a_EGFR", "x/a_EREG"):
+        cell(files, f"{name}.csv", len(name))
+    assert "colours of one cell" in cn.read_dataset(files.folder).doubts[0]
+    listed = files.text("file,channel\nx/a_EGFR.csv,EGFR\nx/a_EREG.csv,EREG\n", "list.csv")
+    assert "Add a column 'sample'" in cn.read_dataset(listed).doubts[0]
+
+
+def test_files_with_channels_of_their_own_are_not_joined(files):
+    for name in ("GFP_cell1", "mCherry_cell1"):
+        cell(files, f"{name}.csv", 1, len(name), channels="AB")
+    assert len(cn.read_dataset(files.folder, ALL).samples) == 2
 
 
 def test_a_channel_that_some_files_lack_is_empty_in_them(files):

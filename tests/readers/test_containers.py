@@ -55,7 +55,7 @@ def smlm(tables, headers=("frame", "x", "y", "patch"), **form):
         ("cell.csv.gz", gzip.compress(CSV)),
         ("cell.csv.bz2", bz2.compress(CSV)),
         ("cell.csv.xz", lzma.compress(CSV)),
-        ("cell.zip", zipped({"../a/b.csv": CSV, "__MACOSX/a/._b.csv": "x", "README.txt": "x", "a/view.png": "x"})),
+        ("cell.zip", zipped({"../a/b.csv": CSV, "__MACOSX/a/._b.csv": "x", "b_metadata.txt": "x", "a/view.png": "x"})),
         ("cell.smlm", smlm([("default", {})])),
     ],
 )
@@ -143,12 +143,22 @@ def test_a_numpy_file_is_never_unpickled(files):
         {"x": X, "y": Y, "pixel": 100, "comment": "text"},
         {"data": {"X": X[:, None], "Y": Y[:, None], "info": {"a": 1}}, "settings": {"a": 1, "b": 2}},
         {"each": np.rec.fromarrays([X, Y], names="x,y")},
-        {"matrix": np.array(POINTS)},
+        {"matrix": np.array(POINTS), "pixel": 100, "exposure": 20},
+        {"data": {"locs": {"x": X, "y": Y}}},
     ],
 )
 def test_matlab_variables_with_x_and_y(files, variables):
     scipy.io.savemat(files.path("a.mat"), variables)
     assert files.points(files.path("a.mat")) == POINTS
+
+
+def test_columns_that_could_be_misread_are_not_guessed(files):
+    np.save(files.path("a.npy"), np.column_stack([[1, 2, 3], X + 0.5, Y + 0.5]))
+    assert "--x and --y" in files.problem(files.path("a.npy"))
+    scipy.io.savemat(files.path("a.mat"), {"x": X, "y": Y, "z": X[:2]})
+    assert "different lengths" in files.problem(files.path("a.mat"))
+    scipy.io.savemat(files.path("a.mat"), {"loc": np.array(POINTS), "tid": X})
+    assert (files.points(files.path("a.mat")), files.sample(files.path("a.mat")).unit) == (POINTS, None)
 
 
 def test_two_matlab_structs_with_x_and_y_are_not_chosen_between(files):
@@ -174,6 +184,8 @@ def test_pyme_s_fit_results_and_matlab_s_newer_structs(files):
         file["FitResults"] = rows
     with h5py.File(files.path("a.mat"), "w", userblock_size=512) as file:
         file.update({"data/x": X[None], "data/y": Y[None], "data/pixel": [[100]]})
+    with files.path("a.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
     assert files.points(files.path("a.h5r")) == files.points(files.path("a.mat")) == POINTS
     assert files.sample(files.path("a.h5r")).unit == "nm"
 
@@ -213,9 +225,13 @@ def test_any_smlm_manifest_gives_its_table_or_a_message(scratch, form):
     assert reading.problems or reading.samples[0].points.round(6).tolist() == POINTS
 
 
-@given(st.sampled_from(",;\t"), st.lists(st.sampled_from(["ROI width|7000", "Saved by SMoLR", "", "1"]), max_size=5))
-def test_notes_below_a_table_are_left_out_and_reported(scratch, separator, notes):
-    text = "\n".join(["id|x|y", "1|100|200", "2|300|400", "3|500|600", "Area|12", *notes]).replace("|", separator)
+@given(
+    st.sampled_from(",;\t"),
+    st.sampled_from(["Area|12", "Total localizations: 3", "3 localizations"]),
+    st.lists(st.sampled_from(["ROI width|7000", "Saved by SMoLR", "", "1"]), max_size=5),
+)
+def test_notes_below_a_table_are_left_out_and_reported(scratch, separator, first, notes):
+    text = "\n".join(["id|x|y", "1|100|200", "2|300|400", "3|500|600", first, *notes]).replace("|", separator)
     reading = scratch.reading(scratch.text(text))
     assert reading.samples[0].points.tolist() == POINTS
     assert f"left out {1 + len(list(filter(None, notes)))} line" in reading.notes[0]

@@ -56,7 +56,11 @@ def as_geojson(path):
         geometry = {"type": "Polygon", "coordinates": [[*corners(box).tolist(), list(box[:2])]]}
         return {"type": "Feature", "geometry": geometry, "properties": {"objectType": kind}}
 
-    features = [feature((0, 0, 120, 100), "annotation"), *(feature(box, "cell") for box in BOXES)]
+    features = [
+        feature((0, 0, 120, 100), "annotation"),
+        feature((11, 21, 13, 23), "detection"),
+        *(feature(box, "cell") for box in BOXES),
+    ]
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
 
 
@@ -113,6 +117,20 @@ def test_a_rendering_beside_a_field_is_no_label_image(files):
     Image.fromarray(np.histogram2d(*field().T, bins=64)[0].astype(np.uint8)).save(files.path("field.png"))
     assert len(cn.read_dataset(files.folder).samples) == 1
     assert "is no label image" in cn.inspect(files.folder, reading=OPTIONS)["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("mask", "cause"),
+    [
+        (255 * (labels() == 0), "has the background 255"),
+        (2 - (labels() > 0), "has the background 2"),
+        (np.pad(np.tile([[1, 1, 1, 1, 2], [1] * 5], (50, 80)), 1), "full of holes"),
+    ],
+)
+def test_a_mask_that_would_give_wrong_cells_is_refused(files, mask, cause):
+    write_field(files)
+    Image.fromarray(mask.astype(np.uint8)).save(files.path("field.png"))
+    assert cause in cn.inspect(files.folder, reading=OPTIONS)["problems"][0]
 
 
 def test_a_manifest_names_the_outlines_and_no_field_may_lack_them(files):
