@@ -4,10 +4,10 @@ import copy
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -36,6 +36,11 @@ from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.workers import granted_cpus
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+
+
+class Outputs(NamedTuple):
+    probabilities: np.ndarray
+    features: Arrays  # by network, pooled over each sample's first view; NaN where that has no clusters
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +73,24 @@ class Classifier:
         """Raises InputError for a sample whose unit, dimensions or channels are not the model's."""
         return build_graphs([conform(sample, self.layout) for sample in samples], self.recipe.graphs, self.seed)
 
+    def with_views(self, views: int) -> Self:
+        """The same networks, which are not loaded again, on so many views of each sample."""
+        changed = replace(self, recipe=replace(self.recipe, graphs=replace(self.recipe.graphs, views=views)))
+        vars(changed).update(networks=self.networks, _exact_networks=self._exact_networks)
+        return changed
+
     def probabilities(self, graphs: GraphSet) -> np.ndarray:
         """(samples, classes). All classes are equally likely for a sample without clusters."""
+        return self.outputs(graphs).probabilities
+
+    def outputs(self, graphs: GraphSet) -> Outputs:
+        """From one pass through each network."""
         packed = self._exact_networks[0].pack(graphs)
         views = graphs.graphs_of(np.arange(len(graphs) // graphs.views))
         with torch_threads(1), ThreadPoolExecutor(granted_cpus()) as pool:  # the batches are too small to share out
-            return np.mean(list(pool.map(lambda net: net.probabilities(packed, views), self._exact_networks)), axis=0)
+            found = list(pool.map(lambda network: network.outputs(packed, views), self._exact_networks))
+        features = {name: own.features for name, own in zip(self.networks, found, strict=True) if own.features.size}
+        return Outputs(np.mean([own.probabilities for own in found], axis=0), features)
 
     @torch.no_grad()
     def embed(self, graphs: GraphSet, network: str) -> Arrays:
@@ -84,19 +101,6 @@ class Classifier:
         pooled = np.full((len(graphs), found["graphs"].shape[1]), np.nan, np.float32)
         pooled[graphs.sizes > 0] = found["graphs"]
         return found | {"graphs": pooled}
-
-    @torch.no_grad()
-    def pooled_features(self, graphs: GraphSet) -> Arrays:
-        """By network, a row for each graph. NaN for an empty one."""
-        filled = np.flatnonzero(graphs.sizes)
-        batches = list(self._exact_networks[0].pack(graphs).batches(filled))
-        found = {}
-        with torch_threads(1):
-            for name, network in zip(self.networks, self._exact_networks, strict=True) if batches else ():
-                pooled = torch.cat([network.embed(batch).graphs for batch in batches]).numpy()
-                found[name] = np.full((len(graphs), pooled.shape[1]), np.nan)
-                found[name][filled] = pooled
-        return found
 
     def save(self, folder: Path | str) -> None:
         folder = local_path(folder, "The model's folder")

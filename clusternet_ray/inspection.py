@@ -22,6 +22,7 @@ from clusternet_ray.training.checks import find_copies, naming_problems, scale_n
 from clusternet_ray.training.recipe import automatic_clusters
 from clusternet_ray.training.splits import FEWEST_FOLDS, number_blocks
 
+SHOWN_OF_A_CLASS = 4
 FIELD_POINTS = 1_000_000  # that are drawn
 
 
@@ -43,7 +44,7 @@ def inspect(
         data, replace(options, channels=options.channels or ALL_CHANNELS), unite=bool(options.channels)
     )
     details = []
-    for _, batch in cohort.map(_measure, progress=progress or Progress(), keep=sheet is not None):
+    for _, batch in cohort.map(_measure, progress=progress or Progress()):
         details += batch
     rows = cohort.usable
     if not options.channels:
@@ -153,8 +154,17 @@ def _draw(cohort: Cohort, sheet: Path) -> None:
     if fields:
         save_figure(fields_sheet(fields), sheet, private=True)
     if cohort.usable:
-        figure = contact_sheet(cohort.samples, KMeans(automatic_clusters(cohort.localizations)), seed=0)
+        figure = contact_sheet(
+            cohort.load(_some_of_each_class(cohort.usable)), KMeans(automatic_clusters(cohort.localizations)), seed=0
+        )
         save_figure(figure, cells_sheet(sheet) if fields else sheet, private=True)
+
+
+def _some_of_each_class(rows: list[Row]) -> list[int]:
+    picked = defaultdict(list)
+    for number in np.random.default_rng(0).permutation(len(rows)).tolist():
+        picked[rows[number].label].append(number)
+    return sorted(number for numbers in picked.values() for number in numbers[:SHOWN_OF_A_CLASS])
 
 
 def _fields(cohort: Cohort) -> Iterator[tuple[Sample, dict[str, list[np.ndarray]]]]:

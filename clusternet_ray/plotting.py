@@ -28,6 +28,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import Clustering, cluster_labels
+from clusternet_ray.graphs.build import AMPLE_POINTS
 from clusternet_ray.samples import Sample
 from clusternet_ray.storage import write_bytes
 
@@ -258,7 +259,7 @@ def contact_sheet(samples: Sequence[Sample], clustering: Clustering, seed: int, 
         for column, pick in enumerate(sorted(random.permutation(len(by_class[label]))[:columns])):
             axes, sample = figure.add_subplot(len(labels), columns, row * columns + column + 1), by_class[label][pick]
             try:
-                clusters = cluster_labels(sample, clustering, seed)
+                clusters = cluster_labels(sample, clustering, seed, AMPLE_POINTS)
                 found = f"{clusters.max() + 1:,} clusters"
             except InputError:
                 clusters, found = None, "clustering failed"

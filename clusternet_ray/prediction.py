@@ -1,7 +1,7 @@
 """`predict`: one row for every sample, classified or not, and one for every group."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import unfamiliar_notes
 from clusternet_ray.graphs import GraphSet
+from clusternet_ray.graphs.build import graphs_of_rows
 from clusternet_ray.graphs.signatures import prepare_rows
 from clusternet_ray.messages import Progress, counted, listed, suggest
 from clusternet_ray.model_card import caution
@@ -27,6 +28,8 @@ from clusternet_ray.workers import BATCH_BYTES
 NO_CLUSTERS = "no cluster of three or more localizations was found"
 UNDECIDED = "undecided"
 FEWEST_IN_GROUP, LEAST_AGREEMENT, LEAST_PROBABILITY = 3, 0.66, 0.75
+SMALL_SAMPLE, SETTLED = 3000, 0.8  # localizations; a probability from one view that further ones hardly ever overturn
+SECOND_VIEWS = 8  # for the others; sixteen were right no more often
 FREQUENCY = Setting(1.0, "", 1e-9, 1e12)
 
 
@@ -102,7 +105,7 @@ def predict(
 
     Args:
         reading: Options for these files. The model's quality steps apply as well.
-        views: Clusterings to average per sample, if not as many as in training. Fewer are faster and less accurate.
+        views: Clusterings to average for every sample. By default as many as in training, but see `classify`.
         frequencies: How common each class is where the samples come from. One share may be left out.
     """
     classifier, progress = Classifier.of(model), progress or Progress()
@@ -111,11 +114,10 @@ def predict(
         out = local_path(out, "--out")
         _refuse_foreign_file(out)
     if views is not None:
-        graphs = classifier.recipe.graphs
-        declared(graphs)["views"].check("--views", views)
-        classifier = replace(classifier, recipe=replace(classifier.recipe, graphs=replace(graphs, views=views)))
+        declared(classifier.recipe.graphs)["views"].check("--views", views)
+        classifier = classifier.with_views(views)
     cohort = new_cohort(classifier, data, reading)
-    found = classify(classifier, cohort, progress)
+    found = classify(classifier, cohort, progress, every_view=views is not None)
     predictions = Predictions(found if shares is None else (_weighed(own, shares) for own in found))
     groups = _groups(classifier, cohort, progress)
     judged = [None if is_left_out(row) else group for row, group in zip(cohort.rows, groups, strict=True)]
@@ -156,8 +158,50 @@ def _weighed(prediction: Prediction, shares: np.ndarray) -> Prediction:
     )
 
 
-def classify(classifier: Classifier, cohort: Cohort, progress: Progress) -> list[Prediction]:
-    """One prediction for each of the cohort's rows."""
+def classify(classifier: Classifier, cohort: Cohort, progress: Progress, every_view: bool = False) -> list[Prediction]:
+    """One prediction for each of the cohort's rows.
+
+    Small samples come by the thousand, and one view settles most of them. Only the others get more, unless
+    `every_view` is asked for. Which way a sample goes depends on the model and on itself alone.
+    """
+    if every_view or not settles_early(classifier):
+        return _classify(classifier, cohort, progress)
+    predictions = _classify(classifier.with_views(1), cohort, progress)
+    doubtful = {
+        (row.source, row.name): number
+        for number, (row, first) in enumerate(zip(cohort.rows, predictions, strict=True))
+        if not row.missing and max(first.probabilities.values(), default=0) < SETTLED
+    }
+    places, names = sorted({place for place, _ in doubtful}), frozenset(name for _, name in doubtful)
+    again = Cohort([cohort.sources[place] for place in places], cohort.options, reader=cohort.reader)
+    settings = replace(classifier.recipe.graphs, views=min(classifier.recipe.graphs.views, SECOND_VIEWS))
+    build = partial(_graphs_of_named, names, partial(graphs_of_rows, classifier.layout, settings, classifier.seed))
+    for rows, graphs in again.map(build, progress=progress, stage="Looking again at doubtful samples"):
+        rows = [row for row in rows if not row.missing]
+        numbers = [doubtful.get((places[row.source], row.name)) for row in rows]
+        for row, number in zip(rows, numbers, strict=True):
+            row.signature = cohort.rows[number or 0].signature
+        for number, answer in zip(numbers, _answers(classifier, rows, graphs) if graphs else (), strict=True):
+            if number is not None:  # else it only has the name of a doubtful sample from another source
+                predictions[number] = answer
+    return predictions
+
+
+def settles_early(classifier: Classifier) -> bool:
+    """A model of format 1 has no `familiarity`, and keeps the probabilities that it has always given."""
+    largest = classifier.familiar.get("localizations", [np.inf])[-1]
+    return bool(classifier.familiarity) and classifier.recipe.graphs.views > 2 and largest <= SMALL_SAMPLE
+
+
+def _graphs_of_named(
+    names: frozenset[str], build: Callable[[list[Row]], GraphSet | None], rows: list[Row]
+) -> GraphSet | None:
+    for row in rows:
+        row.missing = row.missing or ("" if row.name in names else "is settled")
+    return build(rows)
+
+
+def _classify(classifier: Classifier, cohort: Cohort, progress: Progress) -> list[Prediction]:
     predictions: list[Prediction] = []
     for rows, graphs in graph_batches(classifier, cohort, progress):
         answers = iter([] if graphs is None else _answers(classifier, [row for row in rows if not row.missing], graphs))
@@ -167,15 +211,10 @@ def classify(classifier: Classifier, cohort: Cohort, progress: Progress) -> list
 
 
 def _answers(classifier: Classifier, rows: list[Row], graphs: GraphSet) -> list[Prediction]:
-    probabilities, check = classifier.probabilities(graphs), classifier.familiarity
+    (probabilities, features), check = classifier.outputs(graphs), classifier.familiarity
     if check:
-        signatures, features = (
-            np.array([row.signature for row in rows]),
-            classifier.pooled_features(graphs.select(views=1)),
-        )
-        notes = [
-            reason and f"declined: {reason}" for reason in check.reasons(signatures, features, classifier.layout.unit)
-        ]
+        reasons = check.reasons(np.array([row.signature for row in rows]), features, classifier.layout.unit)
+        notes = [reason and f"declined: {reason}" for reason in reasons]
     else:
         measures = {name: np.array([getattr(row, name) for row in rows]) for name in ("localizations", "radius")}
         notes = unfamiliar_notes(classifier.familiar, measures)

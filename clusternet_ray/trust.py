@@ -49,7 +49,7 @@ def with_trust(classifier: Classifier, training: TrainingSet) -> Classifier:
     usual = ~np.any([out_of_scale(own) for own in np.exp(copies[CLEAN][:, :2].T)], axis=0)
     chosen, copies = chosen[usual], {copy: own[usual] for copy, own in copies.items()}
     clean, degraded = (
-        classifier.pooled_features(graphs.select(chosen, views=1)) if graphs else {}
+        classifier.outputs(graphs.select(chosen, views=1)).features if graphs else {}
         for graphs in (training.graphs, training.degraded)
     )
     features = {name: Features(clean[name], degraded.get(name), training.unseen[name][chosen]) for name in clean}

@@ -13,7 +13,7 @@ from clusternet_ray.description.nanoclusters import (
     find_nanoclusters,
 )
 from clusternet_ray.description.window import Window, ripley_h
-from clusternet_ray.graphs.neighbourhoods import RINGS, Rings, choose_probes, measure_neighbourhoods
+from clusternet_ray.graphs.neighbourhoods import COUNTS, RINGS, Rings, choose_probes, measure_neighbourhoods
 from clusternet_ray.graphs.shapes import RING_HOLLOWNESS, known_median, measure_shapes, typical_shapes
 from clusternet_ray.samples import Sample
 
@@ -137,7 +137,7 @@ def _correlations(
 ) -> np.ndarray:
     """(from channel, ring, to channel): the neighbours that are found, over those expected of random positions."""
     chosen = np.unique(choose_probes(channels, probes * channel_count))
-    counts = measure_neighbourhoods(points, channels, channel_count, chosen, rings).counts
+    counts = measure_neighbourhoods(points, channels, channel_count, chosen, rings, COUNTS).counts
     totals = np.bincount(channels, minlength=channel_count)
     correlations = np.full((channel_count, RINGS, channel_count), np.nan)
     for channel in np.flatnonzero(totals):

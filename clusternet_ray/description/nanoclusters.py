@@ -12,6 +12,7 @@ from clusternet_ray.errors import InputError
 from clusternet_ray.graphs.build import cluster_views, standard_order
 from clusternet_ray.graphs.clusterings import Dbscan
 from clusternet_ray.graphs.neighbourhoods import (
+    COUNTS,
     RING_SPAN,
     Rings,
     automatic_rings,
@@ -96,7 +97,7 @@ def _rings(samples: Sequence[Sample]) -> Rings:
 
 def _mean_counts(points: np.ndarray, rings: Rings) -> np.ndarray:
     probes = np.arange(min(PILOT_PROBES, len(points)))
-    return measure_neighbourhoods(points, np.zeros(len(points), int), 1, probes, rings).counts.mean(axis=(0, 2))
+    return measure_neighbourhoods(points, np.zeros(len(points), int), 1, probes, rings, COUNTS).counts.mean(axis=(0, 2))
 
 
 def _clustering_scale(counts: list[np.ndarray], rings: Rings, samples: Sequence[Sample]) -> float:

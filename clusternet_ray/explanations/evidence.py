@@ -12,10 +12,11 @@ from clusternet_ray.graphs.build import standard_order
 from clusternet_ray.graphs.clusterings import KMeans
 from clusternet_ray.graphs.probes import Probes, probe_views
 from clusternet_ray.models.multiscale import PROBE_WEIGHT, MultiscaleNet
+from clusternet_ray.prediction import settles_early
 from clusternet_ray.samples import Sample, conform
 from clusternet_ray.training.fit import torch_threads
 
-MOST_PROBES = 40_000  # beyond this, a localization takes the evidence of the probes nearest to it
+MOST_PROBES = 40_000  # beyond this, a localization takes the evidence of the probe nearest to it
 SMOOTHING = 32  # probes that are averaged, since one alone is noisy; in a small sample, one in so many
 MOST_ROWS, FEWEST_REGIONS = 100_000, 4  # put through a network while leaving clusters out
 REMOVED_SHARE = 0.1
@@ -52,8 +53,9 @@ def _of_probes(classifier: Classifier, sample: Sample, probes: Probes) -> np.nda
         own = channels == channel
         once = slice(turn, len(present) * np.count_nonzero(own), len(present))
         nearest = range(1, min(SMOOTHING, 1 + len(positions[once]) // SMOOTHING) + 1)
-        rows = KDTree(positions[once]).query(points[own], k=list(nearest))[1]
-        evidence[order[own]] = np.mean(terms, axis=0)[once][rows].mean(axis=1)
+        tree = KDTree(positions[once])
+        smoothed = np.mean(terms, axis=0)[once][tree.query(tree.data, k=list(nearest))[1]].mean(axis=1)
+        evidence[order[own]] = smoothed[tree.query(points[own])[1]]
     return evidence
 
 
@@ -74,7 +76,7 @@ def _of_clusters(classifier: Classifier, sample: Sample) -> np.ndarray:
     for network in classifier.networks.values():
         found = [network.branches(batch)[0] for batch in packed.batches(filled)]
         logits[filled] += (torch.cat(found) / network.temperature).numpy() / len(classifier.networks)
-    labels = cluster_labels(sample, settings.clustering, classifier.seed)
+    labels = cluster_labels(sample, settings.clustering, classifier.seed, settings.most_clustered)
     members = regions[labels[labels >= 0]]
     shares = np.bincount(members, minlength=len(keep) - 1).clip(min=1) / len(labels)
     evidence[labels >= 0] = ((logits[0] - logits[1:]) / shares[:, None])[members]
@@ -103,5 +105,7 @@ def removal_drops(
         kept = ranked[round(REMOVED_SHARE * len(ranked)) :]
         channels = None if sample.channels is None else sample.channels[kept]
         thinned.append(replace(sample, points=sample.points[kept], channels=channels))
+    if settles_early(classifier):  # the probability is then from fewer views than the two below
+        probability = classifier.probabilities(classifier.graphs([sample]))[0, target]
     first, second = probability - classifier.probabilities(classifier.graphs(thinned))[:, target]
     return float(first), float(second)

@@ -115,7 +115,7 @@ def explain_row(classifier: Classifier, row: Row, size: int, network: str | None
 
 
 def explained_graph(classifier: Classifier, sample: Sample) -> GraphSet:
-    """The sample's first view: the only clustering that holds all its localizations."""
+    """The sample's first view: the only clustering that holds all its localizations, or a random part of very many."""
     sample, settings = conform(sample, classifier.layout), replace(classifier.recipe.graphs, views=1)
     if settings.probes:  # with one view's usual probes, chance would decide which clusters have any
         clusters = int(explained_labels(classifier, sample).max()) + 1
@@ -126,7 +126,8 @@ def explained_graph(classifier: Classifier, sample: Sample) -> GraphSet:
 
 def explained_labels(classifier: Classifier, sample: Sample) -> np.ndarray:
     """Each localization's cluster number in the explanation, or -1."""
-    return cluster_labels(sample, classifier.recipe.graphs.clustering, classifier.seed)
+    settings = classifier.recipe.graphs
+    return cluster_labels(sample, settings.clustering, classifier.seed, settings.most_clustered)
 
 
 def _choose_network(

@@ -19,6 +19,8 @@ from clusternet_ray.settings import setting
 KEPT_SHARE = 0.8
 MIN_CLUSTER_POINTS = 3
 
+# A thinned view of this many localizations still has 300 in each of the most clusters that `k: auto` gives.
+AMPLE_POINTS = 30_000
 CHUNK_POINTS = 500_000  # clustered localizations held at once
 
 
@@ -36,15 +38,17 @@ def standard_order(points: np.ndarray, channels: np.ndarray | None = None) -> tu
 
 
 def cluster_views(
-    points: np.ndarray, clustering: Clustering, views: int, seed: int
+    points: np.ndarray, clustering: Clustering, views: int, seed: int, most: int = 0
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
     """For each view: its clustered rows cluster by cluster, the clusters' sizes, and the share of points it drew.
 
-    The first view has every localization.
+    The first view has every localization. But none has more than `most`, if that is given and the clustering allows it.
     """
     for view in range(views):
         view_seed = (seed * 1009 + view) % 2**32
         drawn = int(np.ceil(KEPT_SHARE * len(points))) if view else len(points)
+        if most and clustering.allows_thinning:
+            drawn = min(drawn, most)
         rows = _draw(len(points), drawn, view_seed)
         labels = _checked_labels(clustering, points.take(rows, axis=0), view_seed)
         yield *_by_cluster(rows, labels), drawn / len(points)
@@ -130,10 +134,11 @@ class GraphSettings:
     with_spacing: bool = False
     with_points: bool = False
     probes: Probes | None = None
+    most_clustered: int = 0  # localizations in a view; 0 for any number
     degraded: bool = False  # each view is then of another degraded copy of the sample, which only training sees
 
     def union(self, other: Self) -> Self:
-        """Settings whose graphs serve both, given that they share `clustering`, `probes` and `degraded`."""
+        """Settings whose graphs serve both, given that they share `clustering` and the last three fields."""
         return replace(
             self,
             neighbours=max(self.neighbours, other.neighbours),
@@ -203,11 +208,17 @@ def graphs_of_rows(layout: Layout, settings: GraphSettings, seed: int, rows: lis
         return GraphSet.concatenate(parts) if parts else None
 
 
-def cluster_labels(sample: Sample, clustering: Clustering, seed: int) -> np.ndarray:
-    """The node of the sample's first view that each of its localizations belongs to, or -1."""
+def cluster_labels(sample: Sample, clustering: Clustering, seed: int, most: int = 0) -> np.ndarray:
+    """The node of the sample's first view that each of its localizations belongs to, or -1.
+
+    Those that a thinned view has not drawn belong to the nearest node.
+    """
     points, order = standard_order(sample.points)
-    rows, sizes, _ = next(cluster_views(points, clustering, 1, seed))
+    rows, sizes, share = next(cluster_views(points, clustering, 1, seed, most))
     labels = np.full(len(points), -1)
+    if share < 1 and len(sizes):
+        centres = np.add.reduceat(points[rows], starts_of(sizes)[:-1]) / sizes[:, None]
+        labels[order] = nearest_clusters(points[None], centres, np.array([0, len(sizes)]))
     labels[order[rows]] = np.repeat(np.arange(len(sizes)), sizes)
     return labels
 
@@ -226,7 +237,8 @@ def _views(sample: Sample, settings: GraphSettings, seed: int) -> Iterator[_View
     if settings.probes:
         count = len(sample.channel_names)
         positions, probes = probe_views(points, channels, count, settings.probes, settings.views, seed)
-    for view, (rows, sizes, share) in enumerate(cluster_views(points, settings.clustering, settings.views, seed)):
+    clustered = cluster_views(points, settings.clustering, settings.views, seed, settings.most_clustered)
+    for view, (rows, sizes, share) in enumerate(clustered):
         own_channels = None if channels is None else channels[rows]
         yield _View(points.take(rows, axis=0), own_channels, sizes, share, positions[view], probes[view])
 

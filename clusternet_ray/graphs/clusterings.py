@@ -23,6 +23,7 @@ class Clustering(ABC):
     """A frozen dataclass whose fields are made with `setting`."""
 
     title: ClassVar[str]  # for the report, in "each sample was clustered with ..."
+    allows_thinning: ClassVar[bool] = False  # whether a random part of the localizations gives much the same clusters
 
     @abstractmethod
     def __call__(self, points: np.ndarray, seed: int) -> np.ndarray:
@@ -39,6 +40,7 @@ class KMeans(Clustering):
     """As scikit-learn does it (greedy k-means++, then Lloyd), without its millisecond of overhead per call."""
 
     title = "k-means"
+    allows_thinning = True
 
     k: int = setting(12, "Clusters per sample.", 1, 4096, unit="clusters per sample")
 
@@ -159,9 +161,9 @@ class Dbscan(Clustering):
     min_points: int = setting(5, "Localizations within ε, itself included, that make one a core point.", 1, 10_000)
 
     def __call__(self, points: np.ndarray, seed: int) -> np.ndarray:
-        low = points[:, :2].min(axis=0)
-        side = max(self.eps, float((points[:, :2] - low).max()) / 1e9)  # keeps cell numbers within int64
-        column, row = ((points[:, :2] - low) / side).astype(np.int64).T
+        x, y = (axis - axis.min() for axis in points.T[:2])  # NumPy is slow along the rows of so narrow an array
+        side = max(self.eps, x.max() / 1e9, y.max() / 1e9)  # keeps cell numbers within int64
+        column, row = ((axis / side).astype(np.int64) for axis in (x, y))
         height = int(row.max()) + 3
         cells = column * height + row
         order = np.argsort(cells)
@@ -173,7 +175,7 @@ class Dbscan(Clustering):
                 f"is {np.ptp(points[:, 0]):g} wide: is eps in the same unit?"
             )
         padded = np.zeros((len(points), 3))
-        padded[:, : points.shape[1]] = points[order]
+        padded[:, : points.shape[1]] = points.take(order, axis=0)
         labels = np.empty(len(points), np.int32)
         labels[order] = _dbscan(padded, reach, self.eps**2, self.min_points)
         return labels

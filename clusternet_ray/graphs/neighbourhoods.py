@@ -17,6 +17,8 @@ RINGS = 14
 BANDS = RINGS // 2
 ORDERS = 4  # of lopsidedness: towards one side, along a line, threefold, fourfold
 NEIGHBOUR_RANKS = (1, 2, 4, 8, 16, 32, 64)
+COUNTS, DIRECTIONS, DISTANCES = range(3)  # in what detail to measure
+SPARSE_PROBES = 150  # localizations for each probe, from which most of them lie near none
 BAND_BUDGET = 400  # neighbours per probe; a band that would hold more sees a random part of the localizations
 PILOTS = 32  # localizations whose neighbours tell how crowded the next band will be
 SPACING_PROBES, MEASURED_SAMPLES = 64, 32  # are enough to tell a cohort's scales
@@ -47,20 +49,26 @@ class Neighbourhoods(NamedTuple):
 
 
 def measure_neighbourhoods(
-    points: np.ndarray, channels: np.ndarray, channel_count: int, probes: np.ndarray, rings: Rings
+    points: np.ndarray,
+    channels: np.ndarray,
+    channel_count: int,
+    probes: np.ndarray,
+    rings: Rings,
+    detail: int = DISTANCES,
 ) -> Neighbourhoods:
     """Measure around the rows `probes`. A probe's result does not depend on which others are asked for.
 
     Args:
         points: (localizations, 2 or 3) in random order, since a thinned band sees only the first ones.
         channels: (localizations,) numbers below `channel_count`.
+        detail: What is measured beside the counts: nothing, the DIRECTIONS, or those and the DISTANCES.
     """
     scaled = np.zeros((len(points), 3))
     scaled[:, : points.shape[1]] = points / rings.inner
     pilots = min(PILOTS, len(points))
     asked, place = np.unique(np.concatenate([np.arange(pilots), probes]), return_inverse=True)
     radii = rings.radii / rings.inner
-    found = _measure(scaled, channels.astype(np.int64), channel_count, asked, pilots, radii, points.shape[1])
+    found = _measure(scaled, channels.astype(np.int64), channel_count, asked, pilots, radii, points.shape[1], detail)
     counts, lopsidedness, elevation, distances = (array[place[pilots:]] for array in found)
     return Neighbourhoods(counts, lopsidedness, elevation, distances * np.float32(rings.inner))
 
@@ -126,6 +134,7 @@ def _measure(
     pilots: int,
     radii: np.ndarray,
     dimensions: int,
+    detail: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Band by band, outwards. The first `pilots` probes decide how far each band is thinned."""
     total = used = len(points)
@@ -143,16 +152,19 @@ def _measure(
             expected = min(total, within[:pilots].mean() * (outer / inner) ** dimensions)
             used = min(used, int(total * BAND_BUDGET / max(expected, BAND_BUDGET)))
         weight = total / used
-        grid = _grid(points[:used], outer)
+        is_sparse = used > SPARSE_PROBES * len(probes)
+        grid = _grid(points, _near(points[:used], points[probes], outer) if is_sparse else np.arange(used), outer)
         for slot, probe in enumerate(probes):
             found = _gather(grid, points[probe], probe, inner**2 if band else -1.0, outer**2, offsets, members)
             squared = offsets[3, :found]
             for j in range(found):
                 counts[slot, 2 * band + (squared[j] > middle**2), channels[members[j]]] += weight
-            _directions(offsets[0, :found], offsets[1, :found], lopsidedness[slot, band])
-            if dimensions == 3:
+            if detail >= DIRECTIONS:
+                _directions(offsets[0, :found], offsets[1, :found], lopsidedness[slot, band])
+            if detail >= DIRECTIONS and dimensions == 3:
                 _heights(offsets[2, :found], squared, elevation[slot, band])
-            _ranked(squared, within[slot], weight, distances[slot])
+            if detail >= DISTANCES:
+                _ranked(squared, within[slot], weight, distances[slot])
             within[slot] += found * weight
         inner = outer
     return counts, lopsidedness, elevation, distances
@@ -162,25 +174,48 @@ Grid = tuple[np.ndarray, np.ndarray, np.ndarray, float, float, float, int]
 
 
 @njit(cache=True, nogil=True)
-def _grid(points: np.ndarray, reach: float) -> Grid:
-    """The points sorted into square cells, column by column.
+def _near(points: np.ndarray, probes: np.ndarray, reach: float) -> np.ndarray:
+    """The first row, and those that may lie within reach of a probe. Sorting all of a large cell takes far longer."""
+    left, bottom = probes[:, 0].min() - reach, probes[:, 1].min() - reach
+    width, height = probes[:, 0].max() + reach - left, probes[:, 1].max() + reach - bottom
+    scale = 1 / max(reach, max(width, height) / 400)  # so that the map stays in the processor's cache
+    is_near = np.zeros((int(width * scale) + 2, int(height * scale) + 2), np.bool_)
+    for probe in probes:
+        column, row = int((probe[0] - left) * scale), int((probe[1] - bottom) * scale)
+        is_near[max(column - 1, 0) : column + 2, max(row - 1, 0) : row + 2] = True
+    rows, found = np.zeros(len(points), np.int64), 1
+    for i in range(1, len(points)):
+        x, y = (points[i, 0] - left) * scale, (points[i, 1] - bottom) * scale
+        if 0 <= x < is_near.shape[0] and 0 <= y < is_near.shape[1] and is_near[int(x), int(y)]:
+            rows[found] = i
+            found += 1
+    return rows[:found]
+
+
+@njit(cache=True, nogil=True)
+def _grid(points: np.ndarray, chosen: np.ndarray, reach: float) -> Grid:
+    """The chosen points sorted into square cells, column by column.
 
     Gives them, their rows, where each cell starts, the grid's corner, a cell's side, and the cells in a column.
     """
-    left, bottom = points[:, 0].min(), points[:, 1].min()
-    width, height = points[:, 0].max() - left, points[:, 1].max() - bottom
-    side = max(reach / 2, max(width, height) / np.sqrt(len(points)))  # about one cell per point at most
+    left = bottom = np.inf
+    right = top = -np.inf
+    for i in chosen:
+        left, right = min(left, points[i, 0]), max(right, points[i, 0])
+        bottom, top = min(bottom, points[i, 1]), max(top, points[i, 1])
+    width, height = right - left, top - bottom
+    side = max(reach / 2, max(width, height) / np.sqrt(len(chosen)))  # about one cell per point at most
     tall = int(height / side) + 1
-    cells = np.empty(len(points), np.int64)
+    cells = np.empty(len(chosen), np.int64)
     starts = np.zeros((int(width / side) + 1) * tall + 2, np.int64)
-    for i in range(len(points)):
-        cells[i] = int((points[i, 0] - left) / side) * tall + int((points[i, 1] - bottom) / side)
-        starts[cells[i] + 2] += 1
+    for slot, i in enumerate(chosen):
+        cells[slot] = int((points[i, 0] - left) / side) * tall + int((points[i, 1] - bottom) / side)
+        starts[cells[slot] + 2] += 1
     starts = np.cumsum(starts)
-    ordered, rows = np.empty_like(points), np.empty(len(points), np.int64)
-    for i in range(len(points)):
-        place = starts[cells[i] + 1]
-        starts[cells[i] + 1] += 1
+    ordered, rows = np.empty((len(chosen), 3)), np.empty(len(chosen), np.int64)
+    for slot, i in enumerate(chosen):
+        place = starts[cells[slot] + 1]
+        starts[cells[slot] + 1] += 1
         rows[place] = i
         for axis in range(3):
             ordered[place, axis] = points[i, axis]

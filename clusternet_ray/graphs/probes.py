@@ -8,6 +8,7 @@ from numba import njit
 
 from clusternet_ray.graphs.neighbourhoods import (
     BANDS,
+    COUNTS,
     NEIGHBOUR_RANKS,
     ORDERS,
     RINGS,
@@ -145,7 +146,9 @@ def peak_width(points: np.ndarray, rings: Rings) -> float:
     More blur than that would erase what there is to learn. `points` must be in random order.
     """
     probes = np.arange(min(PEAK_PROBES, len(points)))
-    counts = measure_neighbourhoods(points, np.zeros(len(points), int), 1, probes, rings).counts.sum(axis=(0, 2))
+    counts = measure_neighbourhoods(points, np.zeros(len(points), int), 1, probes, rings, COUNTS).counts.sum(
+        axis=(0, 2)
+    )
     densities = counts / np.diff(rings.radii ** points.shape[1], prepend=0)
     beyond = np.flatnonzero(densities < np.maximum.accumulate(densities) / 2)
     return float(rings.radii[beyond[0]]) if len(beyond) else rings.inner

@@ -4,7 +4,7 @@ import numpy as np
 
 from clusternet_ray.graphs.build import GraphSettings, graphs_of_rows, standard_order
 from clusternet_ray.graphs.graphset import GraphSet
-from clusternet_ray.graphs.neighbourhoods import BANDS, Rings, measure_neighbourhoods, shuffled_rows
+from clusternet_ray.graphs.neighbourhoods import BANDS, DIRECTIONS, Rings, measure_neighbourhoods, shuffled_rows
 from clusternet_ray.samples import Layout, Row, Sample, with_samples
 
 PROBES, FIGURE_POINTS = 256, 5000
@@ -18,7 +18,7 @@ def signature(sample: Sample, rings: Rings) -> np.ndarray:
     count, dimensions = points.shape
     points = points.take(shuffled_rows(count, 0), axis=0)
     probes = np.arange(min(PROBES, count))
-    found = measure_neighbourhoods(points, np.zeros(count, int), 1, probes, rings)
+    found = measure_neighbourhoods(points, np.zeros(count, int), 1, probes, rings, DIRECTIONS)
     counts = found.counts[:, :, 0].astype(float)
 
     # As for the pair correlation, the sample is taken to fill the ellipse with its covariance.

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import GraphSet
+from clusternet_ray.graphs.build import AMPLE_POINTS
 from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.graphs.probes import Probes, probe_width
 from clusternet_ray.models.batches import Batch, Tables
@@ -58,6 +59,11 @@ class Multiscale(Invariant):
         return Probes(self.probes, Rings(self.inner_radius, self.outer_radius))
 
     @property
+    def most_clustered(self) -> int:
+        """The probes see every localization, so the graph is needed only for what is coarse."""
+        return AMPLE_POINTS
+
+    @property
     def degraded_share(self) -> float:
         return self.degraded
 
@@ -93,12 +99,16 @@ class MultiscaleNet(InvariantNet):
         some = graphs.probes[:: math.ceil(len(graphs.probes) / SCALING_PROBES)]
         self.scale_probes.fit(torch.from_numpy(some).float())
 
-    def forward(self, batch: Batch) -> Tensor:
-        of_graph, of_probes = self.branches(batch)
+    def classify(self, pooled: Tensor) -> Tensor:
+        of_graph, of_probes = self._heads(pooled)
         return of_graph.lerp(of_probes, PROBE_WEIGHT)
 
     def branches(self, batch: Batch) -> list[Tensor]:
-        return [self.head(super().embed(batch).graphs), self.probe_head(self._pool_probes(batch))]
+        return self._heads(self.embed(batch).graphs)
+
+    def _heads(self, pooled: Tensor) -> list[Tensor]:
+        of_graph, of_probes = pooled.chunk(2, dim=1)
+        return [self.head(of_graph), self.probe_head(of_probes)]
 
     def embed(self, batch: Batch) -> Embedding:
         inputs, clusters, pooled = super().embed(batch)

@@ -21,6 +21,11 @@ class Embedding(NamedTuple):
     graphs: Tensor  # (graphs, ·) after pooling
 
 
+class NetworkOutputs(NamedTuple):
+    probabilities: np.ndarray
+    features: np.ndarray
+
+
 class Network(nn.Module, ABC):
     head: nn.Linear
     temperature: Tensor
@@ -43,7 +48,11 @@ class Network(nn.Module, ABC):
 
     def forward(self, batch: Batch) -> Tensor:
         """(graphs, classes) logits."""
-        return self.head(self.embed(batch).graphs)
+        return self.classify(self.embed(batch).graphs)
+
+    def classify(self, pooled: Tensor) -> Tensor:
+        """The logits, from `Embedding.graphs`."""
+        return self.head(pooled)
 
     def branches(self, batch: Batch) -> list[Tensor]:
         """The logits that training scores: the network's own, or those of parts that each learn to classify alone."""
@@ -76,15 +85,33 @@ class Network(nn.Module, ABC):
         """
         self.eval()
         filled = packed.sizes[graphs, 0] > 0
-        found = [self(batch) for batch in packed.batches(graphs[filled])]
-        logits = np.zeros((*graphs.shape, self.head.out_features))
+        return self._averaged([self(batch) for batch in packed.batches(graphs[filled])], filled)
+
+    def _averaged(self, found: list[Tensor], filled: np.ndarray) -> np.ndarray:
+        logits = np.zeros((*filled.shape, self.head.out_features))
         if found:
             logits[filled] = torch.cat(found).cpu().numpy()
         return logits.sum(axis=1) / filled.sum(axis=1, keepdims=True).clip(min=1)
 
     def probabilities(self, packed: Packed, graphs: np.ndarray) -> np.ndarray:
         """Calibrated (samples, classes) probabilities for (samples, views) graphs."""
-        return torch.from_numpy(self.logits(packed, graphs) / self.temperature.item()).softmax(dim=1).numpy()
+        return self._calibrated(self.logits(packed, graphs))
+
+    @torch.no_grad()
+    def outputs(self, packed: Packed, graphs: np.ndarray) -> NetworkOutputs:
+        """The probabilities, and the pooled features of each sample's first view."""
+        self.eval()
+        filled, logits, pooled = packed.sizes[graphs, 0] > 0, [], []
+        for batch in packed.batches(graphs[filled]):
+            pooled.append(self.embed(batch).graphs)
+            logits.append(self.classify(pooled[-1]))
+        features = np.full((len(graphs), pooled[0].shape[1] if pooled else 0), np.nan)
+        if pooled:
+            features[filled[:, 0]] = torch.cat(pooled).cpu().numpy()[np.nonzero(filled)[1] == 0]
+        return NetworkOutputs(self._calibrated(self._averaged(logits, filled)), features)
+
+    def _calibrated(self, logits: np.ndarray) -> np.ndarray:
+        return torch.from_numpy(logits / self.temperature.item()).softmax(dim=1).numpy()
 
 
 class Architecture(ABC):
@@ -106,6 +133,11 @@ class Architecture(ABC):
     def probing(self) -> Probes | None:
         """How its graphs get `GraphSet.probes`, if they need them."""
         return None
+
+    @property
+    def most_clustered(self) -> int:
+        """The localizations that a view needs at most, or 0 for all of them."""
+        return 0
 
     @property
     def degraded_share(self) -> float:

@@ -37,7 +37,7 @@ def cache_path(study: Study, settings: GraphSettings) -> Path:
     clustering = {"clustering": CLUSTERINGS.name_of(type(settings.clustering)), **values_of(settings.clustering)}
     key: list[object] = [study.fingerprint, clustering, study.seed, CACHE_VERSION]
     if settings.probes:
-        key += [astuple(settings.probes), settings.degraded]
+        key += [astuple(settings.probes), settings.degraded, settings.most_clustered]
     return study.folder / "cache" / f"graphs-{fingerprint(key)}.safetensors"
 
 

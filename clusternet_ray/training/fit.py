@@ -229,7 +229,7 @@ class _Fit:
             if not self.network.training:
                 self.network.train()
             for step in range(first_step, steps):
-                self.stepper(integers[step], numbers[step], self.packed.rows(candidates[batches[step]]))
+                self.stepper(integers[step], numbers[step], candidates[batches[step]])
                 if self.checkpoints and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
                     self.checkpoints.save(self.fold.number, self._progress(epoch - 1, step + 1))
                     saved_at = time.monotonic()

@@ -65,6 +65,7 @@ class Recipe:
             with_spacing=architecture.with_spacing,
             with_points=architecture.with_points,
             probes=architecture.probing,
+            most_clustered=architecture.most_clustered,
         )
         return cls(graphs, architecture, from_values(Training, values))
 

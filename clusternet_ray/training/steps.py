@@ -6,6 +6,7 @@ imports the compiler, which costs each worker seconds.
 
 import math
 from collections.abc import Callable
+from itertools import pairwise, starmap
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 WARM_UP = 0.15  # share of the steps in which `one_cycle` rises
 
+MOST_NODES = 50_000  # clusters that go through a network at once
 SPARE_ROWS = 1.03  # padding that lets later, slightly larger batches share a captured step
 
 
@@ -32,10 +34,11 @@ class FlatAdam:
         self.factors = torch.cat([p.new_full((p.numel(),), factor(name)) for name, p in network.named_parameters()])
         self.moments = self.weights.new_zeros(2, len(self.weights))
 
-    def step(self, loss: Tensor, rates: Tensor) -> None:
+    def gradient(self, loss: Tensor) -> Tensor:
+        return torch.cat([own.flatten() for own in torch.autograd.grad(loss, self.parameters, materialize_grads=True)])
+
+    def step(self, gradient: Tensor, rates: Tensor) -> None:
         """`rates` is this step's row of `step_rates`, a tensor so that a CUDA graph can replay the step."""
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        gradient = torch.cat([gradient.flatten() for gradient in gradients])
         shrink, step_size, correction = rates
         if self.training.optimizer == "adam":
             gradient.add_(self.weights, alpha=self.training.weight_decay)
@@ -73,7 +76,12 @@ class Stepper:
         # So outgrown graphs stay, and share their memory with the newer ones.
         self._graphs: list[torch.cuda.CUDAGraph] = []
 
-    def __call__(self, draws: Tensor, numbers: Tensor, rows: tuple[int, ...]) -> None:
+    def __call__(self, draws: Tensor, numbers: Tensor, graphs: np.ndarray) -> None:
+        """`graphs` are those of `draws`, on the host."""
+        rows = self.packed.rows(graphs)
+        if rows[0] > MOST_NODES:
+            self._step_in_parts(draws, numbers, graphs)
+            return
         if not self.replays:
             self._step(draws, numbers, rows, padded=False)
             return
@@ -106,8 +114,24 @@ class Stepper:
 
     def _step(self, draws: Tensor, numbers: Tensor, rows: tuple[int, ...], padded: bool) -> None:
         graphs, labels = draws.chunk(2)
-        branches = self.network.branches(self.packed.gather(graphs, rows, numbers[3:], padded))
+        self.optimizer.step(self._gradient(graphs, labels, numbers[3:], rows, padded), numbers[:3])
+
+    def _step_in_parts(self, draws: Tensor, numbers: Tensor, graphs: np.ndarray) -> None:
+        """The same step in bounded memory, since DBSCAN can give a sample any number of clusters."""
+        load = self.packed.sizes[graphs, 0].cumsum() // MOST_NODES
+        ends, gradient = (
+            [0, *(np.flatnonzero(np.diff(load)) + 1), len(graphs)],
+            torch.zeros_like(self.optimizer.weights),
+        )
+        for part in starmap(slice, pairwise(ends)):
+            drawn, labels = (half[part] for half in draws.chunk(2))
+            own = self._gradient(drawn, labels, numbers[3:][part], self.packed.rows(graphs[part]), padded=False)
+            gradient.add_(own, alpha=len(drawn) / len(graphs))
+        self.optimizer.step(gradient, numbers[:3])
+
+    def _gradient(self, graphs: Tensor, labels: Tensor, angles: Tensor, rows: tuple[int, ...], padded: bool) -> Tensor:
+        branches = self.network.branches(self.packed.gather(graphs, rows, angles, padded))
         logits, labels = torch.cat(branches), labels.repeat(len(branches))
         loss = nn.functional.cross_entropy(logits, labels, label_smoothing=self.training.label_smoothing)
-        self.optimizer.step(loss, numbers[:3])
         self.loss_sum.add_(loss.detach(), alpha=len(graphs))
+        return self.optimizer.gradient(loss)

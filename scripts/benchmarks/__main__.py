@@ -21,7 +21,7 @@ USUAL_TIMINGS = {
     "steps": ("in_process:steps", "A training step of the paper's recipe"),
     "lcf": ("in_process:lcf_steps", "A training step of LCF"),
     "sweep": ("commands:sweep", "From 3,500 files to scores"),
-    "predict": ("commands:predict", "Predicting 22,047 files"),
+    "predict": ("commands:predict", "Predicting 7,000 files"),
     "describe": ("commands:describe", "The measures of 40 large cells, or of the manifest CLUSTERNET_CELLS"),
     "startup": ("commands:startup", "Each command on little data"),
 }
@@ -29,6 +29,8 @@ OTHER_TIMINGS = {
     "gpu": ("in_process:gpu", "Five folds on one GPU"),
     "sweep-small": ("commands:sweep_small", "From 245 files to scores"),
     "sweep-large": ("commands:sweep_large", "From 22,047 files to scores"),
+    "cells": ("commands:cells", "A sweep of 40 cells of 500,000 localizations"),
+    "many-cells": ("commands:many_cells", "Every command on 200 such cells; `explain` on one"),
     "lcf-memory": ("in_process:lcf_memory", "Memory of LCF on large cells"),
     "large": ("commands:large", "The commands that follow a sweep, on 22,047 files"),
     "others": ("commands:others", "DBSCAN's uneven graphs, and a field of a million localizations"),

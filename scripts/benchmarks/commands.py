@@ -5,10 +5,12 @@ import os
 import re
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from measuring import CLUSTERNET, compare, run, scratch
+import pandas as pd
+from measuring import CLUSTERNET, Run, compare, run, scratch
 
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
@@ -57,21 +59,58 @@ def sweep_large() -> None:
     sweep(22_047)
 
 
+def plain_graphs(data: Path, k: int) -> Run:
+    """The plain script reads the files and builds their graphs, and does no more."""
+    return run(sys.executable, "-W", "ignore", SCRIPTS / "plain_graphs.py", data, k, CORES)
+
+
 def predict() -> None:
     with scratch() as folder:
         run(*origami_study(folder, 245))
-        run(*CLUSTERNET, "export", folder / "study", "--out", folder / "ensemble")
-        run(*CLUSTERNET, "export", folder / "study", "--out", folder / "single", "--fold", 0)
-        write_samples(simulate_origami(22_047, seed=12), folder / "new")
-        out = ("--out", folder / "predictions.csv")
-        ours = run(*CLUSTERNET, "predict", folder / "single", folder / "new", *out, "--views", 1)
-        plain = run(sys.executable, SCRIPTS / "plain_predict.py", folder / "new", folder / "plain.csv", CORES)
-        memory = f"{ours.megabytes:,.0f} MB against {plain.megabytes:,.0f} MB."
-        compare("predict, 22,047 files, one view and one network", ours.seconds, plain.seconds, memory)
-        print(
-            "The same with 16 views and 5 networks:",
-            run(*CLUSTERNET, "predict", folder / "ensemble", folder / "new", *out),
-        )
+        run(*CLUSTERNET, "export", folder / "study", "--out", folder / "model")
+        samples = list(simulate_origami(7_000, seed=15))
+        write_samples(samples, folder / "new")
+        command, runs = (*CLUSTERNET, "predict", folder / "model", folder / "new", "--out", folder / "p.csv"), []
+        for name, options in (("with its defaults", ()), ("with 16 views of every sample", ("--views", 16))):
+            runs.append(run(*command, *options))
+            print(f"predict, 7,000 origami, {name}: {runs[-1]}, accuracy {_accuracy(folder / 'p.csv', samples):.4f}")
+        compare("predict against the plain script's graphs", runs[0].seconds, plain_graphs(folder / "new", 12).seconds)
+
+
+def _accuracy(table: Path, samples: Sequence[Sample]) -> float:
+    """Of the likeliest class, also where the sample was declined."""
+    found = pd.read_csv(table, index_col="sample").filter(regex="^p_").idxmax(axis=1)
+    return float(np.mean([found[sample.name] == f"p_{sample.label}" for sample in samples]))
+
+
+def _large_cells(folder: Path, count: int) -> Run:
+    cells = simulate_cells(count, seed=3, patients=10, difference="size", localizations=500_000)
+    write_samples(cells, folder / "data")
+    swept = run(*CLUSTERNET, "sweep", folder / "data", "--space", "quick", "--out", folder / "study")
+    auroc = json.loads((folder / "study" / "summary.json").read_text())["auroc"]["value"]
+    print(f"sweep --space quick, {count} cells of 500,000 localizations: {swept}, AUROC {auroc:.3f}", flush=True)
+    return swept
+
+
+def cells() -> None:
+    with scratch() as folder:
+        swept = _large_cells(folder, 40)
+        compare("The sweep against the plain script's graphs", swept.seconds, plain_graphs(folder / "data", 96).seconds)
+
+
+def many_cells() -> None:
+    with scratch() as folder:
+        _large_cells(folder, 200)
+        data, study, model = folder / "data", folder / "study", folder / "model"
+        for words in (
+            ["inspect", data, "--sheet", folder / "sheet.png"],
+            ["describe", data, "--out", folder / "described"],
+            ["report", study],
+            ["export", study, "--out", model],
+            ["predict", model, data, "--out", folder / "p.csv"],
+            ["explain", model, min(data.glob("*.parquet")), "--out", folder / "explained"],
+        ):
+            print(f"{words[0]}:", run(*CLUSTERNET, *words), flush=True)
 
 
 def startup() -> None:

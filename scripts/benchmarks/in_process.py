@@ -97,9 +97,7 @@ def _lcf_steps(samples: list[Sample], size: int) -> tuple[Callable[[], None], Ca
         torch.nn.functional.nll_loss(output, labels).backward()
         optimizer.step()
 
-    return lambda: stepper(
-        draws, torch.tensor([1, 1e-3, 1, *np.random.rand(size)]).float(), packed.rows(numbers)
-    ), plain
+    return lambda: stepper(draws, torch.tensor([1, 1e-3, 1, *np.random.rand(size)]).float(), numbers), plain
 
 
 def lcf_memory() -> None:

@@ -73,7 +73,7 @@ def test_the_optimizer_equals_torchs(name, reference):
     theirs.load_state_dict(ours.state_dict())
     flat, stock = FlatAdam(ours, training), reference(theirs.parameters(), lr=0.01, weight_decay=0.1)
     for rates in torch.tensor(step_rates(training, np.arange(1, 21), 20), dtype=torch.float32):
-        flat.step(ours(x).sin().sum(), rates)
+        flat.step(flat.gradient(ours(x).sin().sum()), rates)
         stock.zero_grad()
         theirs(x).sin().sum().backward()
         stock.step()
