@@ -7,6 +7,7 @@ from processes import rows
 from roifile import ImagejRoi, roiwrite
 
 import clusternet_ray as cn
+from clusternet_ray.readers.writing import write_fields
 from clusternet_ray.study.folder import Study
 
 pytestmark = pytest.mark.slow
@@ -58,3 +59,14 @@ def test_fields_are_swept_described_predicted_evaluated_and_explained(tmp_path):
     assert len(rows(tmp_path / "explained" / "explanations.csv")) == 6
     # A field that has only one colour is read for the model's two.
     assert len(cn.predict(model, new / "tight", reading=scale, progress=QUIET)[0].probabilities) == 2
+
+
+@pytest.mark.parametrize("difference", ["size", "overlap", "depth"])
+def test_simulated_fields_are_cut_back_into_their_cells(tmp_path, difference):
+    cells = list(cn.simulate_cells(10, patients=2, localizations=1000, difference=difference))
+    assert write_fields(cells[:5], tmp_path) == 1 and write_fields(cells, tmp_path) == 2
+    reading = cn.ReadOptions(outline_pixel_size=100, channels="all" if difference == "overlap" else ())
+    found = cn.read_dataset(tmp_path, reading).samples
+    assert [(len(s.points), s.label, s.group, s.simulated) for s in found] == [
+        (len(s.points), s.label, s.group, True) for s in cells
+    ]

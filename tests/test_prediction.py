@@ -314,3 +314,16 @@ def test_predict_names_the_files_that_it_passed_over(model, tmp_path, capsys):
 def test_fit_stops_for_a_slip_in_its_groups():
     with pytest.raises(cn.InputError, match="look like one name"):
         cn.ClusterNetClassifier().fit(NEW[:12], [0, 1] * 6, groups=[1.0, *range(1, 12)])
+
+
+def test_only_doubtful_small_samples_get_further_views(fitted, tmp_path):
+    classifier = fitted.classifier_.with_views(16)
+    cn.write_samples(NEW, tmp_path / "new")
+    for data in (NEW, tmp_path / "new"):
+        staged, one, eight = (cn.predict(classifier, data, views=views) for views in (None, 1, 8))
+        is_settled = [max(own.probabilities.values()) >= 0.8 for own in one]
+        assert any(is_settled) and not all(is_settled)
+        for found, settled, first, second in zip(staged, is_settled, one, eight, strict=True):
+            assert found.probabilities == pytest.approx((first if settled else second).probabilities, abs=1e-9)
+    explained = cn.explain(classifier, tmp_path / "new", tmp_path / "explained", budget=100)
+    assert [own.predicted for own in explained] == [own.predicted for own in staged]

@@ -15,23 +15,26 @@ from clusternet_ray.readers.options import ReadOptions
 
 
 def simulate(
-    kind: Annotated[Literal["origami", "cells"], typer.Argument(help="Seven DNA-origami shapes, or patients' cells.")],
+    kind: Annotated[
+        Literal["origami", "cells", "fields"],
+        typer.Argument(help="Seven DNA origami shapes, patients' cells, or those cells in outlined fields of view."),
+    ],
     out: Annotated[Path, typer.Option(help="The folder to write.")],
-    samples: Annotated[int, typer.Option(help="How many in all.")],
+    samples: Annotated[int, typer.Option(help="How many origami or cells to simulate in all.")],
     seed: Annotated[int, typer.Option(help="The same seed gives the same samples.")] = 0,
-    effect: Annotated[float | None, typer.Option(help="Cells: the class effect, from 0 (none) to 1.")] = None,
-    patients: Annotated[int | None, typer.Option(help="Cells: how many patients; 20 by default.")] = None,
-    localizations: Annotated[int | None, typer.Option(help="Cells: the typical number in one.")] = None,
+    effect: Annotated[float | None, typer.Option(help="How much the cells' classes differ, from 0 to 1.")] = None,
+    patients: Annotated[int | None, typer.Option(help="How many patients the cells come from. 20 by default.")] = None,
+    localizations: Annotated[int | None, typer.Option(help="The typical number of localizations in a cell.")] = None,
     difference: Annotated[
         str | None,
         typer.Option(
-            help="Cells: what sets the classes apart. Across the cell: arrangement (the default), depth or overlap. At "
+            help="What sets the cells' classes apart. Across the cell: arrangement (the default), depth or overlap. At "
             "the nanoscale: size, share, pairs, rings, stretch, cluster-pairs, rare-rings, offset or density."
         ),
     ] = None,
 ) -> None:
     """Write simulated, labelled samples."""
-    from clusternet_ray.readers.writing import write_samples
+    from clusternet_ray.readers.writing import OUTLINE_PIXEL_NM, write_fields, write_samples
     from clusternet_ray.simulate import simulate_cells, simulate_origami
 
     given = {"effect": effect, "patients": patients, "localizations": localizations, "difference": difference}
@@ -39,9 +42,13 @@ def simulate(
     if kind == "origami" and options:
         raise InputError(f"--{next(iter(options))} applies to cells, not to origami.")
     drawn = simulate_origami(samples, seed) if kind == "origami" else simulate_cells(samples, seed, **options)
-    print(f"Wrote {write_samples(drawn, out):,} simulated samples to {out}.")
-    channels = ("--channel", "all") if difference in ("overlap", "offset") else ()
-    suggest_next(("sweep", out, "--space", "quick", "--out", "study", *channels))
+    reading: list[object] = ["--channel", "all"] if difference in ("overlap", "offset") else []
+    if kind == "fields":
+        print(f"Wrote {samples:,} simulated cells in {counted(write_fields(drawn, out), 'field')} to {out}.")
+        reading += ["--outline-pixel-size", OUTLINE_PIXEL_NM]
+    else:
+        print(f"Wrote {write_samples(drawn, out):,} simulated samples to {out}.")
+    suggest_next(("sweep", out, "--space", "quick", "--out", "study", *reading))
 
 
 @with_reading_options
@@ -52,7 +59,7 @@ def inspect(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Check and summarise data before any compute is spent."""
+    """Check your files and say what they hold."""
     from clusternet_ray.inspection import cells_sheet, inspect
 
     found = inspect(data, reading=reading, sheet=sheet)
@@ -78,12 +85,15 @@ def describe(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder for the page and the tables.")],
     scale: Annotated[
-        float | None, typer.Option(help="Link localizations this close, in nm, into nanoclusters; else from the data.")
+        float | None, typer.Option(help="Localizations within so many nm form nanoclusters. Automatic by default.")
     ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Measure the samples' clustering, and say what differs between the classes."""
+    """Say what differs between the classes.
+
+    It measures each sample's nanoclusters and spatial statistics, and trains nothing.
+    """
     from clusternet_ray.reporting.description import describe
 
     found = describe(data, out, scale=scale, reading=reading)

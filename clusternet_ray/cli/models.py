@@ -20,7 +20,10 @@ def predict(
     model: ModelFolder,
     data: Data,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
-    views: Annotated[int | None, typer.Option(help="Clusterings to average; fewer are faster but less sure.")] = None,
+    views: Annotated[
+        int | None,
+        typer.Option(help="Cluster every sample so many times, and average the answers. The model chooses by default."),
+    ] = None,
     frequency: Annotated[
         list[str] | None,
         typer.Option(help="How common a class really is, like tumour=0.1. Repeat it for more classes."),
@@ -28,7 +31,7 @@ def predict(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Classify files, labelled or not."""
+    """Classify new samples and patients."""
     from clusternet_ray.classifier import Classifier
     from clusternet_ray.prediction import groups_path, predict
 
@@ -41,7 +44,7 @@ def predict(
         print("The model was trained on simulated data.")
     doubtful = sum(1 for p in predictions if p.predicted is not None and p.note)
     if doubtful:
-        print(f"Far outside what the model was trained on: {doubtful:,}. See the column `note`.")
+        print(f"The column `note` marks {counted(doubtful, 'sample')} as far outside what the model was trained on.")
     _mention_declined([(p.sample, p.note) for p in predictions if p.is_declined])
     if calls := predictions.groups:
         undecided = sum(call.predicted is None for call in calls)
@@ -61,7 +64,8 @@ def _frequencies(texts: list[str] | None) -> dict[str, float] | None:
 def _mention_declined(declined: list[tuple[str, str]]) -> None:
     if declined:
         name, note = declined[0]
-        print(f"Unlike the training data, and so without a class: {len(declined):,}. The first, {name}, was {note}.")
+        count = counted(len(declined), "sample")
+        print(f"{count} got no class, for being unlike the training data. The first, {name}, was {note}.")
 
 
 @with_reading_options
@@ -72,7 +76,7 @@ def evaluate(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Score a model on labelled samples that it has not seen."""
+    """Test a model on new, labelled samples."""
     from clusternet_ray.reporting.evaluation import evaluate
 
     found = evaluate(model, data, out, reading=reading)
@@ -89,13 +93,18 @@ def explain(
     model: ModelFolder,
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder for pictures and tables.")],
-    size: Annotated[int | None, typer.Option(help="The most clusters in an explanation; 8 by default.")] = None,
-    network: Annotated[str | None, typer.Option(help="The member of the ensemble to explain, like fold-0.")] = None,
-    budget: Annotated[int | None, typer.Option(help="The search's work per sample, in clusters evaluated.")] = None,
+    size: Annotated[int | None, typer.Option(help="The most clusters in an explanation. 8 by default.")] = None,
+    network: Annotated[str | None, typer.Option(help="Which of the model's networks to explain, like fold-0.")] = None,
+    budget: Annotated[
+        int | None, typer.Option(help="How long to search each sample, as a number of clusters to try. Less is faster.")
+    ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Map the evidence of each localization, and find the clusters behind each prediction with SubgraphX."""
+    """Show what each prediction rests on.
+
+    It maps the evidence of every localization, and finds the clusters that matter most with SubgraphX.
+    """
     from clusternet_ray.explanations.folder import explain
 
     given: dict[str, Any] = {name: value for name, value in (("size", size), ("budget", budget)) if value is not None}
@@ -103,7 +112,7 @@ def explain(
     print(f"Wrote {out / 'explanations.csv'}, with pictures of each sample and evidence.parquet beside it.")
     cautions = sum(1 for e in found if e.subgraph is not None and e.note)
     if cautions:
-        print(f"Explanations with a caution: {cautions:,}. See the column `note`.")
+        print(f"The column `note` has a caution for {counted(cautions, 'explanation')}.")
     _mention_declined([(e.sample, e.note) for e in found if e.is_declined])
     _require_all(
         [(e.sample, e.note) for e in found if e.subgraph is None and not e.is_declined], len(found), "explained"
@@ -118,7 +127,7 @@ def umap(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Map samples and clusters with UMAP."""
+    """Draw UMAP maps of samples and clusters."""
     from clusternet_ray.reporting.maps import umap
 
     maps = umap(source, out, data, reading=reading)

@@ -7,24 +7,24 @@ import time
 import webbrowser
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from clusternet_ray.cli.options import Data, StudyFolder, suggest_next, with_reading_options
+from clusternet_ray.messages import counted
 from clusternet_ray.readers.options import ReadOptions
 
-if TYPE_CHECKING:
-    from clusternet_ray.study.summary import Summary
-
-TrackingUri = Annotated[str | None, typer.Option(help="An MLflow server; else MLFLOW_TRACKING_URI.")]
+TrackingUri = Annotated[
+    str | None, typer.Option(help="The address of an MLflow server. MLFLOW_TRACKING_URI by default.")
+]
 
 
 def demo(out: Annotated[Path, typer.Option(help="The folder to write.")] = Path("demo")) -> None:
-    """Try everything on simulated data."""
+    """Try everything on simulated cells."""
     from clusternet_ray.demonstration import demo
 
-    _print_verdict(demo(out))
+    demo(out)
     print(
         f"\nOpen {out / 'study' / 'report.html'} in a browser. New samples are classified in {out / 'predictions.csv'}."
     )
@@ -36,26 +36,46 @@ def sweep(
     data: Data,
     out: Annotated[Path, typer.Option(help="The study's folder. The same command again resumes or extends it.")],
     space: Annotated[
-        str, typer.Option(help="A YAML file, or default, quick, explore, paper_hcf, paper_lcf or paper_cells.")
+        str,
+        typer.Option(
+            help="The settings to try: default, quick, explore, paper_hcf, paper_lcf, paper_cells or a YAML file."
+        ),
     ] = "default",
-    trials: Annotated[int | None, typer.Option(help="How many trials of the space to have in all.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Fixes splits, clusterings and training; 0 by default.")] = None,
-    folds: Annotated[int | None, typer.Option(help="Cross-validation folds; 5, or fewer with few groups.")] = None,
-    repeats: Annotated[int | None, typer.Option(help="Different splits into folds; 1, or 3 with few groups.")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Stop cleanly within this time.")] = None,
-    address: Annotated[str | None, typer.Option(help="HOST:PORT of a Ray cluster, or auto; else RAY_ADDRESS.")] = None,
-    cpus: Annotated[int | None, typer.Option(help="CPUs to use; all by default.")] = None,
-    gpus: Annotated[int | None, typer.Option(help="GPUs to use; all by default.")] = None,
-    cpus_per_trial: Annotated[int | None, typer.Option(help="Threads for each trial.")] = None,
-    gpus_per_trial: Annotated[float | None, typer.Option(help="Share of a GPU for each trial, such as 0.25.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(help="How many trials to have in all. A trial is one choice of settings.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same result. 0 by default.")] = None,
+    folds: Annotated[
+        int | None,
+        typer.Option(
+            help="Into how many parts to split the data, each tested in turn. 5 by default, or fewer with few groups."
+        ),
+    ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(help="How many different splits to use. 1 by default, or 3 with few groups.")
+    ] = None,
+    minutes: Annotated[float | None, typer.Option(help="Stop within this time, and keep what is done.")] = None,
+    address: Annotated[
+        str | None, typer.Option(help="The HOST:PORT of a Ray cluster, or auto. RAY_ADDRESS by default.")
+    ] = None,
+    cpus: Annotated[int | None, typer.Option(help="How many CPUs to use. All by default.")] = None,
+    gpus: Annotated[int | None, typer.Option(help="How many GPUs to use. All by default.")] = None,
+    cpus_per_trial: Annotated[int | None, typer.Option(help="How many CPUs each trial gets.")] = None,
+    gpus_per_trial: Annotated[
+        float | None, typer.Option(help="The share of a GPU that each trial gets, such as 0.25.")
+    ] = None,
     tracking_uri: TrackingUri = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Train and score a search space with cross-validation."""
+    """Test whether the classes differ, and train models.
+
+    Each model is scored on groups, such as patients, that it was not trained on.
+    """
     started = time.monotonic()
     from clusternet_ray.study.compute.resources import Resources
     from clusternet_ray.study.sweep import sweep
+    from clusternet_ray.study.verdict import in_lines
 
     resources = Resources(address, cpus, gpus, cpus_per_trial, gpus_per_trial)
     try:
@@ -76,12 +96,14 @@ def sweep(
     except KeyboardInterrupt:
         typer.echo("\nInterrupted. Finished folds are saved, and the same command continues.", err=True)
         raise
-    _print_verdict(summary)
+    print("", *in_lines(summary), sep="\n")
+    if failed := summary["trials"]["failed"]:
+        print(f"  {counted(failed, 'trial')} failed. trials.csv gives the causes.")
     suggest_next(("report", out), ("ui", out), ("export", out, "--out", "model"))
 
 
 def trials(study: StudyFolder) -> None:
-    """Show progress and the leaderboard, also while a sweep runs."""
+    """Show a sweep's progress and its trials' scores."""
     from clusternet_ray.study.status import trials
 
     status = trials(study)
@@ -100,14 +122,14 @@ def trials(study: StudyFolder) -> None:
         print(f"{row['trial']:4}{best}  {row['state']:11} {row['folds']:5}", *scores, "", row["settings"], row["error"])
     simulated = "Simulated data. " if status.simulated else ""
     print(
-        f"\n{simulated}Means over the folds; acc is balanced accuracy. * marks the best "
-        "trial by validation.\nChoosing by test score flatters: publish the headline of `clusternet report`."
+        f"\n{simulated}Scores are means over the folds, and acc is balanced accuracy. * marks the best trial by "
+        "validation.\nThe best test score here is partly luck, so publish the headline of `clusternet report` instead."
     )
 
 
 def ui(
     study: StudyFolder,
-    port: Annotated[int | None, typer.Option(help="5000 by default, or any free one.")] = None,
+    port: Annotated[int | None, typer.Option(help="The port to serve on. 5000 by default, or any free one.")] = None,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser.")] = True,
     tracking_uri: TrackingUri = None,
 ) -> None:
@@ -130,11 +152,11 @@ def ui(
 def report(
     study: StudyFolder,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for the page and its figures, or a .html file; STUDY by default.")
+        Path | None, typer.Option(help="A folder for the page and its figures, or a .html file. STUDY by default.")
     ] = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
-    """Write report.html: the verdict, its evidence and the figures, in one file."""
+    """Write a study's answers and figures as one page."""
     from clusternet_ray.reporting.report import report
 
     print(f"Wrote {report(study, out, tracking_uri=tracking_uri)}.")
@@ -144,15 +166,15 @@ def report(
 def export(
     study: StudyFolder,
     out: Annotated[Path, typer.Option(help="The model's folder.")],
-    trial: Annotated[int | None, typer.Option(help="Another trial than the best.")] = None,
-    fold: Annotated[int | None, typer.Option(help="One fold's network instead of the ensemble.")] = None,
+    trial: Annotated[int | None, typer.Option(help="Export this trial instead of the best one.")] = None,
+    fold: Annotated[int | None, typer.Option(help="Export this fold's network instead of the average of all.")] = None,
     refit: Annotated[
-        bool, typer.Option("--refit", help="One new network on 80/20 of the data, as in the paper.")
+        bool, typer.Option("--refit", help="Train one new network on 80% of the data, as in the paper.")
     ] = False,
     register: Annotated[str | None, typer.Option(help="Also add it to MLflow's registry under this name.")] = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
-    """Write the best trial as a self-contained classifier."""
+    """Save the best trial as a model for new files."""
     from clusternet_ray.study.export import export
     from clusternet_ray.study.summary import both_scores, scored
 
@@ -162,11 +184,3 @@ def export(
     if reserved := scored(model.provenance["reserved_scores"]):
         print(f"On the reserved set: {both_scores(reserved)}.")
     suggest_next(("predict", out, "DATA", "--out", "predictions.csv"))
-
-
-def _print_verdict(summary: "Summary") -> None:
-    from clusternet_ray.study.verdict import in_lines
-
-    print("", *in_lines(summary), sep="\n")
-    if failed := summary["trials"]["failed"]:
-        print(f"  Failed trials: {failed}. trials.csv gives the causes.")

@@ -117,7 +117,7 @@ class Stepper:
         self.optimizer.step(self._gradient(graphs, labels, numbers[3:], rows, padded), numbers[:3])
 
     def _step_in_parts(self, draws: Tensor, numbers: Tensor, graphs: np.ndarray) -> None:
-        """The same step in bounded memory, since DBSCAN can give a sample any number of clusters."""
+        """In bounded memory, since DBSCAN can give any number of clusters. Only batch norm notices the parts."""
         load = self.packed.sizes[graphs, 0].cumsum() // MOST_NODES
         ends, gradient = (
             [0, *(np.flatnonzero(np.diff(load)) + 1), len(graphs)],

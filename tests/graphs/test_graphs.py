@@ -159,3 +159,22 @@ def test_channel_shares_are_each_clusters_own():
     points = np.array([[0, 0], [0, 1], [1, 0], [1, 1], [90, 0], [90, 1], [91, 0]], float)
     sample = Sample("s", points, channels=np.array([0, 0, 0, 1, 1, 1, 1]), channel_names=("a", "b"))
     assert build_graphs([sample], GraphSettings(KMeans(2)), 0).features[:, -2:].tolist() == [[0.75, 0.25], [0, 1]]
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_thinned_clustering_keeps_the_counts_and_labels_every_localization(dimensions):
+    random = np.random.default_rng(0)
+    blobs = np.repeat([0, 1, 2], [2000, 4000, 6000])
+    sample = Sample("s", 1000 * np.eye(3)[blobs, :dimensions] + random.normal(0, 30, (len(blobs), dimensions)))
+    settings = GraphSettings(KMeans(3), most_clustered=1500)
+    graphs = build_graphs([sample], settings, 0)
+    counts = graphs.features[:, feature_names(sample.layout).index("count")]
+    labels = cluster_labels(sample, settings.clustering, 0, settings.most_clustered)
+    assert adjusted_rand_score(blobs, labels) == 1
+    assert counts == pytest.approx(np.bincount(labels), rel=0.15) and counts.sum() == pytest.approx(len(blobs))
+
+
+def test_dbscan_is_never_thinned():
+    [sample] = simulate_cells(1)
+    whole, capped = (build_graphs([sample], GraphSettings(Dbscan(30, 5), most_clustered=most), 0) for most in (0, 500))
+    np.testing.assert_array_equal(capped.features, whole.features)

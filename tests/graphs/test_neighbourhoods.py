@@ -63,7 +63,10 @@ def test_thinned_rings_count_right_on_average_and_a_probe_does_not_depend_on_the
     within = cKDTree(points).query_ball_point(points[probes, None].repeat(14, axis=1), rings.radii, return_length=True)
     np.testing.assert_allclose(found.counts[..., 0].cumsum(axis=1).mean(axis=0), within.mean(axis=0) - 1, rtol=0.02)
     assert len(np.unique(found.counts[:, -1])) < len(np.unique(np.diff(within)[:, -1])) / 2  # so it was thinned
-    np.testing.assert_equal(measure_neighbourhoods(points, channels, 1, probes[7:8], rings), [a[7:8] for a in found])
+    alone = measure_neighbourhoods(points, channels, 1, probes[7:8], rings)
+    np.testing.assert_array_equal(alone.counts, found.counts[7:8])
+    for own, together in zip(alone, found, strict=True):  # directions are summed in another order
+        np.testing.assert_allclose(own, together[7:8], atol=1e-6)
 
 
 def test_a_rare_channel_gets_as_many_probes_and_an_absent_one_none():
@@ -145,3 +148,11 @@ def test_degraded_copies_are_thinned_blurred_and_noisy_within_their_limits():
     assert THINNEST_SHARE - 0.01 < shares.min() < 0.3 and 1 < shares.max() <= 1.1
     assert unmoved.min() == 0 and unmoved.max() == 1
     assert all(len(copy.channels) == len(copy.points) for copy in copies)
+
+
+@given(st.integers(0, 2**32 - 1), st.sampled_from([2, 3]))
+def test_few_probes_in_a_large_cell_measure_what_they_do_among_many(seed, dimensions):
+    points, rings = np.random.default_rng(seed).uniform(0, 3000, (8000, dimensions)), Rings(10.0, 200.0)
+    few, many = (measure_neighbourhoods(points, np.zeros(8000, int), 1, np.arange(n), rings) for n in (40, 400))
+    for ours, theirs in zip(few, many, strict=True):
+        np.testing.assert_allclose(ours, theirs[:40], atol=1e-4)

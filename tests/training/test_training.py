@@ -213,3 +213,16 @@ def test_degraded_copies_make_the_model_hold_up_on_thinned_samples():
         classifier = ClusterNetClassifier({"degraded": share}, networks=1).fit(samples, [s.label for s in samples])
         accuracy[share] = classifier.score(thinned, [s.label for s in new])
     assert accuracy[0.3] > max(accuracy[0] + 0.1, 0.7)
+
+
+def test_a_step_in_parts_is_the_same_step(monkeypatch):
+    task, folds = make_task(ORIGAMI, shipped_values("quick", ORIGAMI) | {"epochs": 1, "views": 1}, seed=0)
+    gradients, parts, gradient = [], [], FlatAdam.gradient
+    monkeypatch.setattr(FlatAdam, "step", lambda _, own, rates: gradients.append(own))
+    monkeypatch.setattr(FlatAdam, "gradient", lambda *given: (parts.append(1), gradient(*given))[1])
+    list(fit_folds(task, folds[:1]))
+    steps = len(gradients)
+    monkeypatch.setattr("clusternet_ray.training.steps.MOST_NODES", 50)
+    list(fit_folds(task, folds[:1]))
+    assert len(parts) > 3 * steps
+    torch.testing.assert_close(gradients[steps:], gradients[:steps], atol=1e-5, rtol=1e-3)
