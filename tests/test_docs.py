@@ -27,7 +27,7 @@ def test_the_tutorial_runs(tmp_path):
     subprocess.run(["bash", "-euc", "".join(blocks("tutorial.md", "bash"))], cwd=tmp_path, env=env, check=True)
     predicted, explained = rows(tmp_path / "predictions.csv"), rows(tmp_path / "explained" / "explanations.csv")
     assert [row["predicted"] for row in predicted] == [row["predicted"] for row in explained]
-    assert len(predicted) == 2
+    assert len(predicted) == 6 and (tmp_path / "study" / "figures" / "finding-01.svg").exists()
 
 
 @pytest.mark.slow

@@ -129,7 +129,7 @@ class GraphSettings:
     clustering: Clustering
     neighbours: int = setting(5, "Nearest clusters that each cluster is joined to.", 1, 64)
     views: int = setting(
-        1, "Clusterings per sample: the first of all its localizations, the others of a random 80%.", 1, 256
+        1, "Clusterings per sample. All but the first are of a random 80% of its localizations.", 1, 256
     )
     with_spacing: bool = False
     with_points: bool = False

@@ -30,7 +30,7 @@ class Subjects:
 
     classifier: Classifier
     network: str
-    graphs: GraphSet  # one view: the clustering of all localizations
+    graphs: GraphSet  # the first view
     names: list[str]
     labels: list[str | None]
     groups: list[str | None]

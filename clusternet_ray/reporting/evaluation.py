@@ -285,7 +285,7 @@ def _warnings(classifier: Classifier, cohort: Cohort, rows: list[Row], is_seen: 
         known = {row.group for row, seen in zip(cohort.rows, is_seen, strict=True) if seen} - {None}
         if shared := sorted({row.group or "" for row in rows if row.group in known}):
             lines.append(
-                f"Other samples of {listed(shared, 3)} remain. The model knows those groups, so the scores flatter."
+                f"Other samples of {listed(shared, 3)} remain. The model knows those groups, so the scores are too high."
             )
     elif not len(classifier.digests):
         lines.append("This model is too old to recognise its training samples. Make sure that none of them is here.")

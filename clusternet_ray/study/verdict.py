@@ -67,7 +67,7 @@ def do_they_differ(summary: Summary) -> Answer:
     if summary["ungrouped"] and not summary["simulated"]:
         evidence.append(
             f"Samples without a group, taken to be independent: {summary['ungrouped']:,}. If they share patients, "
-            "slides or fields, the p-value and the scores flatter: name those in a manifest."
+            "slides or fields, the p-value is too small and the scores are too high. Name those in a manifest."
         )
     if not summary["batches"] and summary["verdict"] == "different" and not summary["simulated"]:
         evidence.append("If you imaged on several days, name them in a manifest's column 'batch' to rule out the day.")
@@ -152,7 +152,7 @@ def how_well_classified(summary: Summary) -> Answer:
     if summary["unclassified"]:
         lines.append(
             f"Samples without clusters: {summary['unclassified']}. They are errors in balanced accuracy, and undecided "
-            "in AUROC, which they can flatter if they share a class."
+            "in AUROC, which they can inflate if they share a class."
         )
     for name, own in summary["baselines"].items():
         lines.append(
@@ -164,7 +164,7 @@ def how_well_classified(summary: Summary) -> Answer:
         test_auroc = summary["best_trial_scores"]["test_auroc"] or 0
         lines.append(
             f"Of {summary['trials']['complete']} complete trials, validation prefers trial {summary['best_trial']}. "
-            f"Its mean test AUROC, {test_auroc:.3f}, can profit from being chosen: publish the headline."
+            f"Its mean test AUROC, {test_auroc:.3f}, is partly the luck of being chosen, so publish the headline instead."
         )
     return Answer(_conclusion(summary), lines)
 
@@ -211,8 +211,8 @@ def _beaten(summary: Summary) -> str:
 def _against_baselines(summary: Summary) -> str:
     gains = [summary["baselines"][name]["auroc_gain"] for name in WITHOUT_ARRANGEMENT]
     if any(gain["low"] <= 0 for gain in gains):
-        return "But the network is not clearly better than a simple model that sees no arrangement of clusters."
+        return "But it is not clearly better than logistic regression on the clusters' counts, sizes and shapes."
     beats = "seems to beat" if is_adaptive(summary) else "beats"
     matched = [BASELINES[name] for name, own in summary["baselines"].items() if own["auroc_gain"]["low"] <= 0]
-    but = f", but not clearly one that sees only {matched[0]}" if matched else ""
-    return f"The network {beats} simple models that see no arrangement of clusters{but}."
+    but = f", but not clearly one on {matched[0]}" if matched else ""
+    return f"The network {beats} logistic regression on the clusters' counts, sizes and shapes{but}."

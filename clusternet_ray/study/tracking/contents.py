@@ -169,5 +169,5 @@ def study_note(summary: Summary, links: str) -> str:
     parts = [links]
     for conclusion, evidence in answers(summary):
         parts += [f"**{conclusion}**", "\n".join(f"- {line}" for line in evidence)]
-    advice = "Compare trials by val_auroc. Choosing one by its test score would flatter it."
+    advice = "Compare trials by val_auroc. The best test score of many is partly luck."
     return "\n\n".join([*parts, advice])[:5000]  # MLflow's limit
