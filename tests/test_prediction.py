@@ -326,4 +326,5 @@ def test_only_doubtful_small_samples_get_further_views(fitted, tmp_path):
         for found, settled, first, second in zip(staged, is_settled, one, eight, strict=True):
             assert found.probabilities == pytest.approx((first if settled else second).probabilities, abs=1e-9)
     explained = cn.explain(classifier, tmp_path / "new", tmp_path / "explained", budget=100)
-    assert [own.predicted for own in explained] == [own.predicted for own in staged]
+    for own, found in zip(explained, staged, strict=True):
+        assert own.probability == pytest.approx(found.probabilities.get(found.predicted))

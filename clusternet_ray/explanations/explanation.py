@@ -93,7 +93,7 @@ def explain_row(classifier: Classifier, row: Row, size: int, network: str | None
     probability = prediction.probabilities[prediction.predicted]
     graph = explained_graph(classifier, sample)
     if not graph.sizes[0]:
-        note = "the clustering of all localizations has no cluster; the prediction rests on clusterings of parts"
+        note = "its first clustering has no cluster, so the prediction rests on the further ones"
         return Explanation(sample.name, prediction.predicted, probability, note=note)
 
     with torch_threads(1):  # sums then come out the same on any number of cores

@@ -91,7 +91,7 @@ def caption(explanation: Explanation) -> list[str]:
     if subgraph:
         sentences += [
             f"{len(subgraph.nodes)} of {explanation.total_clusters:,} clusters, method: {subgraph.method}. Explains "
-            f"network {explanation.network} on one clustering of all localizations ({explanation.clustering}).",
+            f"network {explanation.network} on the sample's first clustering ({explanation.clustering}).",
             f"That network gives {shortened(str(explanation.predicted))} p = {subgraph.whole:.2f} with all clusters, "
             f"{subgraph.without:.2f} without the subgraph and {subgraph.alone:.2f} with the subgraph alone.",
             f"Random connected subgraphs of this size average Fid+ {subgraph.random_fidelity_plus:+.2f} and "

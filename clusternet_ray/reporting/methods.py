@@ -94,6 +94,7 @@ def methods(results: Results, what_differs: Mapping[str, object], with_importanc
         features=feature_names(study.layout),
         rings=RINGS,
         fewest_points=MIN_CLUSTER_POINTS,
+        most_localizations=max(row.localizations for row in study.cohort.usable),
         kept_percent=round(100 * KEPT_SHARE),
         bundles=MAX_REPLICATES if blocks > MAX_REPLICATES else None,
         variance_factors=(VARIANCE_BELOW, VARIANCE_ABOVE),

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Self
@@ -138,6 +138,8 @@ def fit_folds(
     try:
         yield from _take_turns(list(fits))
     finally:
+        for fit in fits:
+            fit.steps.close()  # it refers to its fit, which would keep the packed graphs until a garbage collection
         if packed.device.type == "cuda":
             torch.cuda.synchronize(packed.device)
             for fit in fits:
@@ -201,7 +203,7 @@ class _Fit:
         self.seconds += time.perf_counter() - started
         return finished
 
-    def _run(self) -> Iterator[FittedFold | None]:
+    def _run(self) -> Generator[FittedFold | None, None, None]:
         """Yields None after each step, and the result at the end."""
         training = self.training
         candidates, labels, chances = self.task.draws(self.fold.training)

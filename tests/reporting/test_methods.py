@@ -127,3 +127,11 @@ def test_methods_say_what_was_done_and_nothing_else(study, said, unsaid):
     found = text(**study)
     assert [words for words in said if words not in found] == []
     assert [words for words in unsaid if words in found] == []
+
+
+def test_methods_mention_thinning_only_where_a_sample_was_thinned(monkeypatch):
+    sentence = "no clustering used more than a random"
+    assert sentence not in text(GRID[:1])
+    monkeypatch.setattr("clusternet_ray.models.multiscale.AMPLE_POINTS", 50)
+    assert f"{sentence} 50 localizations" in text(GRID[:1])
+    assert sentence not in text([{"clustering": "dbscan"}])

@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +13,7 @@ from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import InputError
 from clusternet_ray.estimator import ClusterNetClassifier
 from clusternet_ray.graphs import build_graphs
+from clusternet_ray.models.batches import Packed
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.stats.scores import balanced_loss, log_softmax
@@ -226,3 +229,16 @@ def test_a_step_in_parts_is_the_same_step(monkeypatch):
     list(fit_folds(task, folds[:1]))
     assert len(parts) > 3 * steps
     torch.testing.assert_close(gradients[steps:], gradients[:steps], atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("space", ["quick", "paper_hcf"])
+def test_a_finished_job_frees_its_graphs_without_a_garbage_collection(space, monkeypatch):
+    task, folds = make_task(ORIGAMI, shipped_values(space, ORIGAMI) | {"epochs": 1, "views": 1}, seed=0)
+    list(fit_folds(task, folds[:1]))  # an import on first use can hold on to its callers
+    alive, create = weakref.WeakSet(), Packed.__init__
+    monkeypatch.setattr(Packed, "__init__", lambda self, *given: (alive.add(self), create(self, *given))[1])
+    gc.disable()
+    try:
+        assert [len(alive) for _ in fit_folds(task, folds[:2])] == [1, 1] and not alive
+    finally:
+        gc.enable()
