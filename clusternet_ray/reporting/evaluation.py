@@ -284,9 +284,7 @@ def _warnings(classifier: Classifier, cohort: Cohort, rows: list[Row], is_seen: 
         lines.append(f"Left out {counted(sum(is_seen), 'sample')} that the model was trained on.")
         known = {row.group for row, seen in zip(cohort.rows, is_seen, strict=True) if seen} - {None}
         if shared := sorted({row.group or "" for row in rows if row.group in known}):
-            lines.append(
-                f"Other samples of {listed(shared, 3)} remain. The model knows those groups, so the scores are too high."
-            )
+            lines.append(f"Other samples of {listed(shared, 3)} remain. Knowing those groups inflates the scores.")
     elif not len(classifier.digests):
         lines.append("This model is too old to recognise its training samples. Make sure that none of them is here.")
     labels = np.unique([row.label or "" for row in rows], return_inverse=True)[1]

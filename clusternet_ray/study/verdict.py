@@ -164,7 +164,7 @@ def how_well_classified(summary: Summary) -> Answer:
         test_auroc = summary["best_trial_scores"]["test_auroc"] or 0
         lines.append(
             f"Of {summary['trials']['complete']} complete trials, validation prefers trial {summary['best_trial']}. "
-            f"Its mean test AUROC, {test_auroc:.3f}, is partly the luck of being chosen, so publish the headline instead."
+            f"Its mean test AUROC, {test_auroc:.3f}, can profit from being chosen, so publish the headline instead."
         )
     return Answer(_conclusion(summary), lines)
 
