@@ -85,6 +85,8 @@ class Background:
             with suppress(psutil.Error):
                 process.kill()
         self.process.wait()
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
 
 
 def free_port():

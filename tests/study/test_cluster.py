@@ -131,7 +131,7 @@ def test_an_autoscaler_starts_the_workers_or_says_that_it_cannot(grid, tmp_path)
         refused = finished(cloud.head.start(*sweep, tmp_path / "refused", "--gpus", 1), 2)
         output = finished(cloud.head.start(*sweep, tmp_path / "study"))
     assert "needs 1 CPU and a GPU, and this cluster can start no such node" in refused
-    assert output.count("has joined") == 2
+    assert output.count("has joined") in (1, 2)  # the first can finish so short a sweep before the second is up
     assert_as_undisturbed(tmp_path / "study", grid[1])
 
 

@@ -281,7 +281,7 @@ RESERVED = {"samples": 9, "classes": 7, "auroc": GOOD, "balanced_accuracy": GOOD
         ({"verdict": "not shown"}, "a next study needs about"),
         ({"verdict": "confounded"}, "Do not trust the model's scores"),
         ({"batches": {"within_batch": POOR, "unseen_batch": None, "apart": []}}, "It may rely on the batch"),
-        ({"baselines": BLIND | {"radius": BLIND["radius"] | {"auroc_gain": NO_GAIN}}}, "sees only the sample's radius"),
+        ({"baselines": BLIND | {"radius": BLIND["radius"] | {"auroc_gain": NO_GAIN}}}, "one on the sample's radius"),
         ({"reserved": RESERVED | {"auroc": POOR}}, "does not confirm"),
         ({"reserved": RESERVED | {"balanced_accuracy": POOR}}, "with many errors"),
         ({"reserved": RESERVED | {"classes": 2}}, "only 2 of the 7 classes"),
