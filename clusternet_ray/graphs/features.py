@@ -1,10 +1,9 @@
 """The handcrafted features of clusters, in the data's own unit."""
 
-from itertools import pairwise
-
 import numpy as np
 from numba import njit
 
+from clusternet_ray.graphs.hulls import hull_sizes
 from clusternet_ray.samples import Layout
 
 FWHM = 2.35  # a Gaussian's full width at half maximum, in standard deviations
@@ -47,7 +46,7 @@ def describe(points: np.ndarray, starts: np.ndarray, kept_share: np.ndarray) -> 
     columns = [
         count,
         variances.sum(axis=1) * (sizes - 1) / sizes,
-        hull_sizes(points, starts),
+        hull_sizes(points, starts, covariances),
         _ratio(longest - sigmas[:, 1], longest),
         _ratio(sigmas[:, 1] - third, longest),
         FWHM * longest,
@@ -113,56 +112,6 @@ def moments(points: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndar
                     total += (points[i, axis] - centres[cluster, axis]) * (points[i, other] - centres[cluster, other])
                 covariances[cluster, axis, other] = covariances[cluster, other, axis] = total / (stop - start - 1)
     return centres, covariances, bounds
-
-
-def hull_sizes(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Cluster c is `points[starts[c]:starts[c + 1]]`. A flat hull has two sides."""
-    if points.shape[1] == 2:
-        return _perimeters(points, starts)
-    return np.array([_surface(points[start:stop]) for start, stop in pairwise(starts)])
-
-
-def _surface(points: np.ndarray) -> float:
-    from scipy.spatial import ConvexHull  # slow to import, and 2D data never needs it
-
-    if (points == points[0]).all():
-        return 0.0
-    # Qhull needs four points, and a joggle where they lie in a plane.
-    return float(ConvexHull(np.vstack([points, points[0]]) - points[0], qhull_options="QJ").area)
-
-
-@njit(cache=True, nogil=True)
-def _perimeters(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Quickhull: an edge with points outside it is split at the farthest of them."""
-    perimeters = np.zeros(len(starts) - 1)
-    order = np.arange(len(points))
-    for cluster in range(len(perimeters)):
-        start, stop = starts[cluster], starts[cluster + 1]
-        left = right = start
-        for i in range(start, stop):
-            if (points[i, 0], points[i, 1]) < (points[left, 0], points[left, 1]):
-                left = i
-            if (points[i, 0], points[i, 1]) > (points[right, 0], points[right, 1]):
-                right = i
-        chords = [(left, right, left, start, stop)]
-        while chords:
-            a, b, c, start, stop = chords.pop()
-            for tail, head in ((a, b), (b, c)):
-                dx, dy = points[head, 0] - points[tail, 0], points[head, 1] - points[tail, 1]
-                outside, farthest, height = start, -1, 0.0
-                for slot in range(start, stop):
-                    i = order[slot]
-                    cross = dx * (points[i, 1] - points[tail, 1]) - dy * (points[i, 0] - points[tail, 0])
-                    order[slot], order[outside] = order[outside], i
-                    outside += cross > 0
-                    if cross > height:
-                        farthest, height = i, cross
-                if farthest < 0:
-                    perimeters[cluster] += np.sqrt(dx * dx + dy * dy)
-                else:
-                    chords.append((tail, farthest, head, start, outside))
-                start = outside
-    return perimeters
 
 
 @njit(cache=True, nogil=True, fastmath=True)

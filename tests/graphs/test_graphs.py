@@ -101,6 +101,28 @@ def test_perimeters_equal_qhulls_on_lattices_full_of_ties(seed, count):
     assert one_cluster(points)[0]["perimeter"] == pytest.approx(ConvexHull(points).area)
 
 
+@given(seeds, st.integers(0, 300), st.sampled_from(["cloud", "lattice", "shell", "wafer"]))
+def test_surfaces_equal_qhulls(seed, count, kind):
+    random = np.random.default_rng(seed)
+    cloud = random.normal(size=(count + 4, 3))
+    points = {
+        "cloud": cloud + 1e4,
+        "lattice": np.vstack([random.integers(0, 4, (count, 3)), np.eye(4, 3)]),
+        "shell": cloud / np.linalg.norm(cloud, axis=1, keepdims=True),
+        "wafer": cloud * [1, 1, 1e-5],
+    }[kind]
+    assert one_cluster(points)[0]["surface"] == pytest.approx(ConvexHull(points).area, rel=1e-4)
+
+
+@given(seeds, st.integers(0, 60))
+def test_a_flat_cluster_has_two_sides_and_a_line_has_none(seed, count):
+    random = np.random.default_rng(seed)
+    plane = np.vstack([random.integers(0, 5, (count, 2)), [[0, 0], [1, 0], [0, 1]]])
+    axes = np.linalg.qr(random.normal(size=(3, 3)))[0]
+    assert one_cluster(plane @ axes[:2])[0]["surface"] == pytest.approx(2 * ConvexHull(plane).volume, rel=1e-4)
+    assert one_cluster(plane[:, :1] @ axes[:1])[0]["surface"] == pytest.approx(0, abs=1e-9)
+
+
 @given(seeds, st.integers(1, 30), st.integers(2, 3))
 def test_neighbours_equal_a_kd_trees(seed, count, dimensions):
     points = np.random.default_rng(seed).random((count, dimensions))
