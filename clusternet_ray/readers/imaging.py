@@ -10,8 +10,7 @@ from clusternet_ray.readers.columns import columns_for, is_variance, parse_heade
 from clusternet_ray.readers.table import Columns, Table
 
 IMAGING = ("precision", "photons", "frame")
-BLINK_RADIUS_NM, BLINK_PROBES = 50.0, 500
-SOON = 0.05  # the share of all localizations that count as close in time to one of them
+FEWEST_FRAMES = 20  # in a shorter movie, all frames are close in time
 
 
 def imaging_headers(table: Table, quantities: Sequence[str]) -> dict[str, str]:
@@ -60,25 +59,8 @@ def summarise_imaging(points: np.ndarray, columns: Mapping[str, np.ndarray], uni
             found[name] = float(np.median(values[known]))
         elif known.any():
             found["frames"] = float(np.ptp(values[known]) + 1)
-            if unit == "nm" and found["frames"] > 1 / SOON:
+            if unit == "nm" and found["frames"] > FEWEST_FRAMES:
+                from clusternet_ray.readers.blinks import blinks_per_molecule  # SciPy and numba are slow to import
+
                 found["blinks_per_molecule"] = blinks_per_molecule(points[known, :2], values[known])
     return found
-
-
-def blinks_per_molecule(points: np.ndarray, frames: np.ndarray) -> float:
-    """For a typical localization, how many its molecule gave at about that time, itself included.
-
-    Other molecules nearby are as likely to be seen at any other time, so their share is subtracted.
-    """
-    from scipy.spatial import KDTree  # slow to import
-
-    order = np.lexsort((*points.T, frames))
-    points, times = points[order], frames[order].searchsorted(frames[order]) / len(order)
-    probes = np.unique(np.linspace(0, len(points) - 1, BLINK_PROBES).astype(int))
-    tree = KDTree(points, balanced_tree=False, compact_nodes=False)
-    near = KDTree(points[probes]).sparse_distance_matrix(tree, BLINK_RADIUS_NM, output_type="ndarray")
-    soon = np.abs(times[probes[near["i"]]] - times[near["j"]]) <= SOON / 2
-    chance = np.mean(
-        times.searchsorted(times[probes] + SOON / 2, "right") - times.searchsorted(times[probes] - SOON / 2)
-    )
-    return max(1.0, float(soon.sum() - (~soon).sum() * chance / max(len(times) - chance, 1)) / len(probes))

@@ -87,7 +87,7 @@ def _opened(path: Path) -> Iterator[pq.ParquetReader]:
     # ParquetFile's set-up takes longer than reading a small file does.
     with pa.OSFile(os.fsencode(path)) as stream:
         file = pq.ParquetReader()
-        file.open(stream)
+        file.open(stream, pre_buffer=False)  # which would hand every read to another thread
         yield file
 
 

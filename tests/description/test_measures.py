@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from clusternet_ray.description.measures import measure_sample
 from clusternet_ray.description.nanoclusters import choose_scales
 from clusternet_ray.description.window import Window, ball_volume
-from clusternet_ray.readers.imaging import blinks_per_molecule
+from clusternet_ray.readers.blinks import blinks_per_molecule
 from clusternet_ray.samples import Sample
 
 
