@@ -23,6 +23,7 @@ from clusternet_ray.errors import Damaged, InputError
 FORMAT_VERSION = 2
 FIRST_WITH_CHECKSUMS = 2
 PARTIAL_SUFFIX = ".partial"
+LEFTOVERS = (f".*{PARTIAL_SUFFIX}", ".tmp??????")  # of writing that was killed; the second are safetensors' own
 OWNER_ONLY_FOLDER, OWNER_ONLY_FILE = 0o700, 0o600
 
 # `Path` turns the two slashes of a URL into one. A single letter before the colon is a Windows drive.
@@ -95,7 +96,15 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Mapping[st
     text = json.dumps({"format": FORMAT_VERSION, **(notes or {})})
     checksums = {name: _checksum(array) for name, array in stored.items()}
     header = {"notes": text, "checksums": json.dumps(checksums), "seal": fingerprint([text, checksums])}
-    write_bytes(path, safetensors.numpy.save(stored, header))
+    with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode  # the library would close the file to other users, whatever the umask
+        try:
+            safetensors.numpy.save_file(stored, partial, header)  # unlike `save`, it makes no copies in memory
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{path} could not be written: {error}") from error
+        with suppress(PermissionError):  # a disk without permissions
+            partial.chmod(mode)
 
 
 def read_stored(path: Path, prefix: str = "") -> Stored:
@@ -166,7 +175,7 @@ def _verify(path: Path, state: tuple[int, ...]) -> None:
 def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any], dict[str, str] | None]]:
     """The file, its notes, and its arrays' checksums if its format has them."""
     try:
-        with safetensors.safe_open(path, "np") as file:
+        with safetensors.safe_open(path, "np", backend="pread") as file:
             header = file.metadata() or {}
             notes, checksums = json.loads(header["notes"]), None
             if "seal" in header or notes["format"] == FIRST_WITH_CHECKSUMS:

@@ -19,7 +19,7 @@ from clusternet_ray.settings import setting
 KEPT_SHARE = 0.8
 MIN_CLUSTER_POINTS = 3
 
-# A thinned view of this many localizations still has 300 in each of the most clusters that `k: auto` gives.
+# A thinned view of this many localizations still has 600 in each of the most clusters that `k: auto` gives.
 AMPLE_POINTS = 30_000
 CHUNK_POINTS = 500_000  # clustered localizations held at once
 

@@ -54,6 +54,14 @@ class GraphSet:
         """The graph of each node."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
+    @cached_property
+    def _row_starts(self) -> dict[str, np.ndarray]:
+        return {name: starts_of(counts) for name, counts in self.arrays().items() if name in ROWS_OF_NODES}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
     def arrays(self) -> dict[str, np.ndarray]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
@@ -73,7 +81,11 @@ class GraphSet:
     def select(self, samples: np.ndarray | None = None, views: int | None = None) -> Self:
         """These samples, or all, with their first `views` views."""
         graphs = self.graphs_of(np.arange(len(self) // self.views) if samples is None else samples, views)
-        return self._with_nodes(self.nodes_of(graphs.ravel()), self.sizes[graphs.ravel()], graphs.shape[1])
+        return self.take(graphs.ravel(), graphs.shape[1])
+
+    def take(self, graphs: np.ndarray, views: int = 1) -> Self:
+        """These graphs, of which every `views` count as one sample."""
+        return self._with_nodes(self.nodes_of(graphs), self.sizes[graphs], views)
 
     def subgraphs(self, graph: int, keep: np.ndarray) -> Self:
         """One induced subgraph per row of the (subsets, nodes) mask.
@@ -102,8 +114,6 @@ class GraphSet:
 
     def _with_nodes(self, nodes: np.ndarray, sizes: np.ndarray, views: int) -> Self:
         rows = dict.fromkeys(self.arrays().keys() - {"sizes"}, nodes)
-        for name, arrays in ROWS_OF_NODES.items():
-            counts = getattr(self, name)
-            if counts is not None:
-                rows |= dict.fromkeys(arrays, runs(starts_of(counts)[nodes], counts[nodes]))
+        for name, starts in self._row_starts.items():
+            rows |= dict.fromkeys(ROWS_OF_NODES[name], runs(starts[nodes], getattr(self, name)[nodes]))
         return type(self)(views, sizes, **{name: getattr(self, name).take(rows[name], axis=0) for name in rows})

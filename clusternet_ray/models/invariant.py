@@ -5,7 +5,7 @@ A direction in the plane is a complex number, and a shape with m-fold symmetry i
 image flips the sign of the imaginary parts, so handedness is kept.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -179,7 +179,7 @@ class InvariantNet(Network):
     def fit_scaling(self, graphs: GraphSet) -> None:
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(graphs.sizes))
         enough = max(SCALING_GRAPHS, graphs.sizes[shuffled].cumsum().searchsorted(SCALING_NODES))
-        some = replace(graphs, views=1).select(shuffled[:enough])
+        some = graphs.take(shuffled[:enough])
         packed, numbers = self.pack(some), np.arange(len(some))
         batch = packed.gather(torch.from_numpy(numbers), packed.rows(numbers))
         self.scale_nodes.fit(batch["nodes"]["inputs"])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from clusternet_ray.graphs import GraphSet
 from clusternet_ray.graphs.probes import Probes
-from clusternet_ray.models.batches import Batch, Packed, Tables
+from clusternet_ray.models.batches import Batch, Batcher, Packed, Tables
 from clusternet_ray.samples import Layout
 
 PIECE_NODES = 30_000
@@ -78,7 +78,7 @@ class Network(nn.Module, ABC):
         return Packed(tables, self.temperature.device, self.temperature.dtype)
 
     @torch.no_grad()
-    def logits(self, packed: Packed, graphs: np.ndarray) -> np.ndarray:
+    def logits(self, packed: Batcher, graphs: np.ndarray) -> np.ndarray:
         """Uncalibrated logits for (samples, views) graphs, averaged over the views that have clusters.
 
         A sample without any cluster gets zeros: no class is more likely than another.
@@ -93,12 +93,12 @@ class Network(nn.Module, ABC):
             logits[filled] = torch.cat(found).cpu().numpy()
         return logits.sum(axis=1) / filled.sum(axis=1, keepdims=True).clip(min=1)
 
-    def probabilities(self, packed: Packed, graphs: np.ndarray) -> np.ndarray:
+    def probabilities(self, packed: Batcher, graphs: np.ndarray) -> np.ndarray:
         """Calibrated (samples, classes) probabilities for (samples, views) graphs."""
         return self._calibrated(self.logits(packed, graphs))
 
     @torch.no_grad()
-    def outputs(self, packed: Packed, graphs: np.ndarray) -> NetworkOutputs:
+    def outputs(self, packed: Batcher, graphs: np.ndarray) -> NetworkOutputs:
         """The probabilities, and the pooled features of each sample's first view."""
         self.eval()
         filled, logits, pooled = packed.sizes[graphs, 0] > 0, [], []

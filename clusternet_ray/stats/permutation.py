@@ -13,6 +13,7 @@ SHRINKAGE = 1.0  # added to the diagonal of the correlations within groups
 PENALTY = 0.01  # the ridge's, as a share of the profiles' total variance
 MOST_COMPONENTS = 128  # the penalty leaves further ones next to no weight
 WEIGHTS = (1.0, 0.49, 0.17)  # of the ridge, the shapes and any measure; round numbers would make ties
+VALUES_AT_ONCE = 10_000_000  # of a large cohort's profiles or relabellings, since each step copies them
 OUTLIER = 4.0  # standard deviations at which a sample's measure is cut off
 # In simulations, searching the whole profile has about the power of a t test of the right measure at this level.
 SEARCH_LEVEL, POWER = 0.002, 0.8
@@ -47,7 +48,7 @@ def permutation_test(
     if comparison.units:
         whitened, levelled = _unit_profiles(profiles, comparison)
         few = _unit_profiles(shapes, comparison)[1]
-        ridge, between = _statistics(_components(whitened), np.hstack([few, levelled]), comparison, relabellings)
+        ridge, between = _statistics(_components(whitened), [few, levelled], comparison, relabellings)
         statistics = [ridge, *(own.max(axis=1, initial=0) for own in np.hsplit(between, [few.shape[1]]))]
         p = float(p_values(np.dot(WEIGHTS, [1 / p_values(own) for own in statistics]))[0])
     paired = 2 * comparison.paired_blocks > comparison.blocks
@@ -75,18 +76,24 @@ def _unit_profiles(profiles: np.ndarray, comparison: Comparison) -> tuple[np.nda
     The first plays down whatever varies among one unit's samples, such as density and blinking. In the second, every
     measure has the same variance, however few samples a unit has.
     """
-    samples = comparison.members[0]
-    profiles = profiles[:, np.isfinite(profiles[samples]).any(axis=0)]
-    mean, spread = np.nanmean(profiles[samples], axis=0, dtype=float), np.nanstd(profiles[samples], axis=0, dtype=float)
-    varies = spread > 1e-5 * (1 + np.abs(mean))  # by more than rounding
-    scores = np.nan_to_num((profiles[:, varies] - mean[varies]) / spread[varies]).clip(-OUTLIER, OUTLIER)
     kept, spared = comparison.evened
-    centred, freedom = kept.centred(kept.means(scores)), len(samples) - len(kept.units) - len(spared.units)
+    freedom = len(comparison.members[0]) - len(kept.units) - len(spared.units)
+    by_unit, by_sample = [], []
+    for some in np.array_split(profiles, math.ceil(profiles.size / VALUES_AT_ONCE), axis=1):
+        scores = _standard_scores(some, comparison.members[0])
+        by_unit.append(kept.centred(kept.means(scores)))
+        if freedom:
+            residuals = [scores[own.members[0]] - own.means(scores)[own.members[1]] for own in (kept, spared)]
+            by_sample.append(np.vstack(residuals))
+    centred = np.hstack(by_unit)
+    del by_unit
     # The units' own variance counts as one more observation. That is all there is where each has one sample.
-    variance = (centred**2).sum(axis=0) / comparison.freedom + 1e-9
+    variance = np.einsum("um,um->m", centred, centred) / comparison.freedom + 1e-9
     if not freedom:
-        return (centred / np.sqrt(variance),) * 2
-    within = np.vstack([scores[own.members[0]] - own.means(scores)[own.members[1]] for own in (kept, spared)])
+        centred /= np.sqrt(variance)
+        return centred, centred
+    within = np.hstack(by_sample)
+    del by_sample
     noise = ((within**2).sum(axis=0) + variance) / (freedom + 1)
     within /= np.sqrt(noise)
     correlations = within.T @ within / (freedom + 1) + SHRINKAGE * np.eye(len(noise))
@@ -94,6 +101,14 @@ def _unit_profiles(profiles: np.ndarray, comparison: Comparison) -> tuple[np.nda
     of_means = noise / np.bincount(kept.members[1])[:, None]
     levelled = comparison.centred(centred / np.sqrt((variance - of_means.mean(axis=0)).clip(min=0) + of_means))
     return whitened, levelled / np.sqrt((levelled**2).sum(axis=0) / comparison.freedom + 1e-9)
+
+
+def _standard_scores(profiles: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """Of the measures that vary among these samples."""
+    profiles = profiles[:, np.isfinite(profiles[samples]).any(axis=0)]
+    mean, spread = np.nanmean(profiles[samples], axis=0, dtype=float), np.nanstd(profiles[samples], axis=0, dtype=float)
+    varies = spread > 1e-5 * (1 + np.abs(mean))  # by more than rounding
+    return np.nan_to_num((profiles[:, varies] - mean[varies]) / spread[varies]).clip(-OUTLIER, OUTLIER)
 
 
 def _components(profiles: np.ndarray) -> np.ndarray:
@@ -106,7 +121,7 @@ def _components(profiles: np.ndarray) -> np.ndarray:
 
 
 def _statistics(
-    components: np.ndarray, measures: np.ndarray, comparison: Comparison, relabellings: np.ndarray
+    components: np.ndarray, measures: list[np.ndarray], comparison: Comparison, relabellings: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """By relabelling, minus the ridge's penalised error, and the variance between the classes of each measure.
 
@@ -116,17 +131,19 @@ def _statistics(
     scale = 1 / np.sqrt(1 - (components**2).sum(axis=1))
     components = components * scale[:, None]
     # Few units have ties that single precision would break, and many need its speed.
-    columns = np.hstack([components, measures], dtype=np.float32 if len(measures) > MANY_UNITS else float)
-    ridge, between = np.zeros(len(relabellings)), np.zeros((len(relabellings), measures.shape[1]))
+    columns = np.hstack([components, *measures], dtype=np.float32 if len(components) > MANY_UNITS else float)
+    ridge = np.zeros(len(relabellings))
+    between = np.zeros((len(relabellings), columns.shape[1] - components.shape[1]))
     for label, count in zip(*np.unique(comparison.labels, return_counts=True), strict=True):
         indicator = (comparison.labels == label)[:, None].astype(float)
         shares = (indicator - comparison.centred(indicator)).ravel()  # of the class in each unit's stratum
-        members = (relabellings == label).astype(columns.dtype)
-        fitted, sums = np.hsplit(members @ columns, [components.shape[1]])
-        # The squared length of (members − shares) × scale, less a constant.
-        total = members @ (scale**2 * (1 - 2 * shares)).astype(columns.dtype)
-        ridge += (((fitted - shares @ components) ** 2).sum(axis=1) - total) / count
-        between += sums**2 / count
+        expected, lengths = shares @ components, (scale**2 * (1 - 2 * shares)).astype(columns.dtype)
+        for some in np.array_split(np.arange(len(relabellings)), math.ceil(relabellings.size / VALUES_AT_ONCE)):
+            members = (relabellings[some] == label).astype(columns.dtype)
+            fitted, sums = np.hsplit(members @ columns, [components.shape[1]])
+            total = members @ lengths  # the squared length of (members − shares) × scale, less a constant
+            ridge[some] += (((fitted - expected) ** 2).sum(axis=1) - total) / count
+            between[some] += sums**2 / count
     return ridge, between
 
 

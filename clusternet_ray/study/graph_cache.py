@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,18 +75,20 @@ def prepare_graphs(
         batch_bytes=ONE_SHARD,
         deadline=deadline,
     )
-    paths = [path for path in builders for _ in study.shards]
-    parts: dict[Path, list[Arrays]] = {path: [] for path in builders}
     refusals = {}
     try:
-        for (_, result), path in zip(results, paths, strict=False):  # the deadline can end the results early
-            if isinstance(result, str):
-                refusals[path] = result
-                continue
-            parts[path].append(result)
-            if len(parts[path]) == len(study.shards):
+        for path in builders:
+            joined, parts = _Joined(), 0
+            for _, result in islice(results, len(study.shards)):  # the deadline can end the results early
+                if isinstance(result, str):
+                    refusals[path] = result
+                else:
+                    joined.add(result)
+                    parts += 1
+            if parts == len(study.shards):
                 notes = {name: getattr(needed[path], name) for name in AMOUNTS} if path in needed else {}
-                write_arrays(path, _joined(parts.pop(path)), notes)
+                write_arrays(path, joined.arrays(), notes)
+        next(results, None)  # which lets it report its end and free the workers
     except Damaged as error:  # no fault of the clustering
         raise Damaged(f"{error} Run the same command again, which copies the localizations anew.") from error
     return refusals
@@ -128,9 +131,25 @@ def _or_refusal(builder: Builder, rows: list[Row]) -> Arrays | str:
 
 
 def _build_here(study: Study, builder: Builder) -> Arrays:
-    return _joined([arrays for _, arrays in study.cohort.map(builder, runner=map, batch_bytes=ONE_SHARD)])
+    joined = _Joined()
+    for _, arrays in study.cohort.map(builder, runner=map, batch_bytes=ONE_SHARD):
+        joined.add(arrays)
+    return joined.arrays()
 
 
-def _joined(parts: list[Arrays]) -> Arrays:
-    """Each array is freed once it has been joined."""
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+class _Joined:
+    """Arrays that grow in place. Joining their parts at the end would take twice the memory."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, tuple[np.ndarray, bytearray]] = {}  # an empty example, and all so far
+
+    def add(self, part: Arrays) -> None:
+        for name, array in part.items():
+            example, content = self._rows.setdefault(name, (array[:0], bytearray()))
+            content += array.astype(example.dtype, copy=False).tobytes()
+
+    def arrays(self) -> Arrays:
+        return {
+            name: np.frombuffer(content, example.dtype).reshape(-1, *example.shape[1:])
+            for name, (example, content) in self._rows.items()
+        }

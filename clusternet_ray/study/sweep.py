@@ -16,7 +16,7 @@ from clusternet_ray.errors import InputError, Unfinished
 from clusternet_ray.messages import Progress, counted
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.settings import Setting
-from clusternet_ray.storage import PARTIAL_SUFFIX, claim_folder, local_path
+from clusternet_ray.storage import LEFTOVERS, claim_folder, local_path
 from clusternet_ray.study.compute.cluster import Cluster
 from clusternet_ray.study.compute.resources import Resources
 from clusternet_ray.study.compute.schedule import Schedule, reopen_trials
@@ -157,7 +157,7 @@ def _working_in(folder: Path) -> Iterator[None]:
         if (folder / "trials").exists():
             raise InputError(f"{folder} has lost its {DESCRIPTION}. Restore it from a copy, or choose a new --out.")
     with exclusively(folder):
-        for leftover in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+        for leftover in [path for pattern in LEFTOVERS for path in folder.rglob(pattern) if path.is_file()]:
             leftover.unlink(missing_ok=True)
         try:
             with library_output_to_log(folder):

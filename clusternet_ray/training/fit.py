@@ -13,7 +13,7 @@ import torch
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import GraphSet, build_graphs
 from clusternet_ray.models import Network
-from clusternet_ray.models.batches import Packed
+from clusternet_ray.models.batches import Batcher, Streamed
 from clusternet_ray.samples import Layout, Sample
 from clusternet_ray.stats.scores import balanced_loss, balanced_weights, log_softmax
 from clusternet_ray.storage import Arrays, Stored, with_prefix
@@ -23,6 +23,10 @@ from clusternet_ray.training.steps import Stepper, step_rates
 
 TEMPERATURES = np.geomspace(0.2, 20, 201)
 PRIOR_SPREAD = 0.5  # of the temperature's logarithm, around 1
+
+MOST_PACKED_BYTES = 200_000_000  # of graphs that a worker copies into its own tables, which makes its steps faster
+PREPARED_NODES = 10_000  # are packed at a time where there are more graphs than that
+SCALING_SAMPLES = 20_000  # ample for the inputs' ranges
 
 CHECKPOINT_SECONDS = 30.0
 CURVE_POINTS = 8  # validation losses to record where they choose nothing
@@ -129,7 +133,8 @@ def fit_folds(
     `deadline`, it saves after the current step and raises OutOfTime.
     """
     networks = [_new_network(task, fold).to(device) for fold in folds]
-    packed = networks[0].pack(*task.graph_sets)
+    is_streamed = device == "cpu" and sum(graphs.nbytes for graphs in task.graph_sets) > MOST_PACKED_BYTES
+    packed = Streamed(networks[0].pack, task.graph_sets) if is_streamed else networks[0].pack(*task.graph_sets)
     if packed.device.type == "cuda":
         torch.cuda.synchronize(packed.device)
     fits = [
@@ -172,7 +177,7 @@ def _new_network(task: Task, fold: Fold) -> Network:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(int(np.random.default_rng([task.seed, fold.number]).integers(2**63)))
         network = task.recipe.architecture.build(task.layout, int(task.labels.max()) + 1)
-    training = task.graphs.select(fold.training, views=1)
+    training = task.graphs.select(fold.training[:: math.ceil(len(fold.training) / SCALING_SAMPLES)], views=1)
     task.recipe.graphs.clustering.check_result(training)
     network.fit_scaling(training)
     return network
@@ -180,7 +185,13 @@ def _new_network(task: Task, fold: Fold) -> Network:
 
 class _Fit:
     def __init__(
-        self, task: Task, fold: Fold, network: Network, packed: Packed, checkpoints: Checkpoints | None, deadline: float
+        self,
+        task: Task,
+        fold: Fold,
+        network: Network,
+        packed: Batcher,
+        checkpoints: Checkpoints | None,
+        deadline: float,
     ) -> None:
         self.task, self.fold, self.network, self.packed, self.checkpoints = task, fold, network, packed, checkpoints
         self.training, self.deadline = task.recipe.training, deadline
@@ -212,6 +223,7 @@ class _Fit:
         steps = math.ceil(len(self.fold.training) / size)
         draws = steps * size if training.full_batches else len(self.fold.training)
         interval = 1 if training.keep == "best" else math.ceil(training.epochs / CURVE_POINTS)
+        ahead = math.ceil(PREPARED_NODES / (size * self.packed.sizes[candidates, 0].mean()))  # steps
 
         saved_at = time.monotonic()
         epochs_done, first_step = self._resume()
@@ -231,6 +243,8 @@ class _Fit:
             if not self.network.training:
                 self.network.train()
             for step in range(first_step, steps):
+                if step % ahead == 0:
+                    self.packed.prepare(candidates[drawn[step * size : (step + ahead) * size]])
                 self.stepper(integers[step], numbers[step], candidates[batches[step]])
                 if self.checkpoints and time.monotonic() > min(saved_at + CHECKPOINT_SECONDS, self.deadline):
                     self.checkpoints.save(self.fold.number, self._progress(epoch - 1, step + 1))

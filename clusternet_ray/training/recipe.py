@@ -9,6 +9,7 @@ import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.graphs import CLUSTERINGS, GraphSettings
+from clusternet_ray.graphs.build import AMPLE_POINTS
 from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.graphs.probes import probe_width
 from clusternet_ray.messages import suggest
@@ -29,6 +30,8 @@ OPTIONS: dict[str, Registry[Any]] = {"clustering": CLUSTERINGS, "model": MODELS}
 
 AUTOMATIC = ("k", "views", "probes", "inner_radius", "outer_radius", "batch_size", "epochs")
 TRAINING_SHARE = 0.64
+MOST_CLUSTERS = 48  # twice as many take twice as long, and were no more accurate
+AMPLE_SAMPLES = 50_000  # so many need no second view of each to learn from
 FEWEST_PER_CLUSTER = 8  # localizations, on average
 MOST_PROBE_INPUTS = 250_000_000  # of two bytes each, in a study's graphs
 
@@ -124,15 +127,17 @@ def automatic_values(
 ) -> dict[str, float]:
     """`localizations` holds each sample's count. Labels play no part."""
     samples, typical = len(localizations), float(np.median(localizations))
-    views = int(np.clip(round(16_000 / samples), 2, 16))
-    batch_size = 32 if samples < 5000 else 64
+    # A large cell gives much the same graph in every view, so its budget goes to probes instead.
+    is_large = typical > AMPLE_POINTS
+    views = 1 if samples > AMPLE_SAMPLES else int(np.clip(round(16_000 / samples), 2, 8 if is_large else 16))
+    batch_size = 16 if is_large else 32 if samples < 5000 else 64
     steps = 400 * max(1, samples / 250) ** 0.55
     probes = max(32, typical / 2 / views)  # the views together need no more than half of the localizations
     affordable = MOST_PROBE_INPUTS / (samples * views * probe_width(layout))
     return {
         "k": automatic_clusters(localizations),
         "views": views,
-        "probes": int(np.clip(min(probes, affordable), 16, 128)),
+        "probes": int(np.clip(min(probes, affordable), 16, 256 if is_large else 128)),
         "inner_radius": rings.inner,
         "outer_radius": rings.outer,
         "batch_size": batch_size,
@@ -143,4 +148,4 @@ def automatic_values(
 def automatic_clusters(localizations: np.ndarray) -> int:
     typical = float(np.median(localizations))
     clusters = max(16, round(math.sqrt(typical / 8) / 4) * 4)
-    return max(2, min(clusters, 96, int(typical / FEWEST_PER_CLUSTER)))
+    return max(2, min(clusters, MOST_CLUSTERS, int(typical / FEWEST_PER_CLUSTER)))

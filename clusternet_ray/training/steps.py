@@ -6,14 +6,13 @@ imports the compiler, which costs each worker seconds.
 
 import math
 from collections.abc import Callable
-from itertools import pairwise, starmap
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from clusternet_ray.models import Network
-from clusternet_ray.models.batches import Packed
+from clusternet_ray.models.batches import Batcher, parts_within
 from clusternet_ray.training.recipe import Training
 
 BETAS = (0.9, 0.999)
@@ -65,7 +64,7 @@ def step_rates(training: Training, steps: np.ndarray, total: int) -> np.ndarray:
 class Stepper:
     """A step's `draws` are its graphs followed by their labels; its `numbers` the rates followed by the angles."""
 
-    def __init__(self, network: Network, packed: Packed, training: Training) -> None:
+    def __init__(self, network: Network, packed: Batcher, training: Training) -> None:
         self.network, self.packed, self.training = network, packed, training
         self.optimizer = FlatAdam(network, training, network.learning_factor)
         self.loss_sum = torch.zeros((), device=packed.device)
@@ -118,12 +117,8 @@ class Stepper:
 
     def _step_in_parts(self, draws: Tensor, numbers: Tensor, graphs: np.ndarray) -> None:
         """In bounded memory, since DBSCAN can give any number of clusters. Only batch norm notices the parts."""
-        load = self.packed.sizes[graphs, 0].cumsum() // MOST_NODES
-        ends, gradient = (
-            [0, *(np.flatnonzero(np.diff(load)) + 1), len(graphs)],
-            torch.zeros_like(self.optimizer.weights),
-        )
-        for part in starmap(slice, pairwise(ends)):
+        gradient = torch.zeros_like(self.optimizer.weights)
+        for part in parts_within(self.packed.sizes[graphs, 0], MOST_NODES):
             drawn, labels = (half[part] for half in draws.chunk(2))
             own = self._gradient(drawn, labels, numbers[3:][part], self.packed.rows(graphs[part]), padded=False)
             gradient.add_(own, alpha=len(drawn) / len(graphs))

@@ -231,6 +231,21 @@ def test_a_step_in_parts_is_the_same_step(monkeypatch):
     torch.testing.assert_close(gradients[steps:], gradients[:steps], atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.parametrize("space", ["quick", "paper_hcf", "paper_lcf"])
+def test_a_large_cohort_is_packed_batch_by_batch_with_the_same_result(space, monkeypatch):
+    task, folds = make_task(ORIGAMI, shipped_values(space, ORIGAMI) | {"epochs": 1, "views": 2, "batch_size": 8}, 0)
+    [(_, whole)] = fit_folds(task, folds[:1])
+    sizes, create = [], Packed.__init__
+    monkeypatch.setattr(
+        Packed, "__init__", lambda self, *given: (create(self, *given), sizes.append(len(self.sizes)))[0]
+    )
+    monkeypatch.setattr("clusternet_ray.training.fit.MOST_PACKED_BYTES", 0)
+    monkeypatch.setattr("clusternet_ray.training.fit.PREPARED_NODES", 200)
+    [(_, streamed)] = fit_folds(task, folds[:1])
+    assert max(sizes) < len(task.graphs) / 2
+    np.testing.assert_allclose(streamed.test, whole.test, atol=1e-4)
+
+
 @pytest.mark.parametrize("space", ["quick", "paper_hcf"])
 def test_a_finished_job_frees_its_graphs_without_a_garbage_collection(space, monkeypatch):
     task, folds = make_task(ORIGAMI, shipped_values(space, ORIGAMI) | {"epochs": 1, "views": 1}, seed=0)

@@ -50,7 +50,8 @@ class SharedGraphs:
         for key, settings in zip(keys, wanted, strict=True):
             if key not in self._held:
                 graphs = load_graphs(self._study, settings)
-                self._held[key] = ray.put(graphs), sum(array.nbytes for array in graphs.arrays().values())
+                self._held[key] = ray.put(graphs), graphs.nbytes
+                del graphs  # before the next set is read
             self._held.move_to_end(key)
         while len(self._held) > len(keys) and sum(size for _, size in self._held.values()) > SHARED_BYTES:
             self._held.popitem(last=False)
