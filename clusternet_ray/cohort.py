@@ -78,8 +78,8 @@ class Cohort:
         if not uses_all or len(self.sources) < 2:
             return
         batches = self.portions()
-        runner: Runner = in_workers if self.is_on_disk and len(batches) >= PARALLEL_BATCHES else map
-        names = united_channels({own for found in runner(partial(_channels, options), batches) for own in found})
+        found = self._local_runner(len(batches))(partial(_channels, options), batches)
+        names = united_channels(set().union(*found))
         if names:
             self.options = replace(options, channels=names)
 
@@ -108,9 +108,7 @@ class Cohort:
         """
         batches = self.portions(batch_bytes)
         jobs = [(function, batch) for function in functions for batch in batches]
-        if runner is None:
-            # Samples in memory would cost about as much to send as to work on.
-            runner = in_workers if self.is_on_disk and len(jobs) >= PARALLEL_BATCHES else map
+        runner = runner or self._local_runner(len(jobs))
         if not batches:
             self.is_read = True
         if not jobs:
@@ -216,6 +214,10 @@ class Cohort:
     @cached_property
     def _sizes(self) -> list[int]:
         return [source.size_in_bytes() for source in self.sources]
+
+    def _local_runner(self, jobs: int) -> Runner:
+        """Samples in memory would cost about as much to send as to work on."""
+        return in_workers if self.is_on_disk and jobs >= PARALLEL_BATCHES else map
 
     def _take_table(self, rows: list[Row]) -> None:
         self.rows, self.is_read = rows, True

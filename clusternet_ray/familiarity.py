@@ -145,11 +145,13 @@ class Familiarity:
 
     def reasons(self, signatures: np.ndarray, features: Mapping[str, np.ndarray], unit: str | None) -> list[str]:
         """Why each sample is declined, or nothing. `features` has each network's, with NaN where there are none."""
-        fits = {kind: self._features_fit(kind, features, len(signatures)) for kind in (CLEAN, "degraded")}
-        is_known = np.zeros(len(signatures), bool)
-        for copy in (CLEAN, *FAULTS):
-            is_near = _distances(with_prefix(self.arrays, f"{copy}/"), signatures) <= self.arrays[f"{copy}/limit"]
-            is_known |= is_near & (fits[CLEAN] if copy == CLEAN else fits[CLEAN] | fits["degraded"])
+        is_near = {
+            copy: _distances(with_prefix(self.arrays, f"{copy}/"), signatures) <= self.arrays[f"{copy}/limit"]
+            for copy in (CLEAN, *FAULTS)
+        }
+        is_faulty = np.any([is_near[copy] for copy in FAULTS], axis=0)
+        is_known = self._features_fit(CLEAN, features, is_near[CLEAN] | is_faulty)
+        is_known |= self._features_fit("degraded", features, is_faulty & ~is_known)
         noisiness = [
             _noisiness(self.arrays[f"{n}/discriminant"], signatures) - self.arrays[f"{n}/limit"] for n in NOISES
         ]
@@ -175,13 +177,14 @@ class Familiarity:
         slack[0] = min(slack[0], np.log(1.1) + self.arrays["batch_norms"][2, 0] * (1 + 8 / groups))
         return slack
 
-    def _features_fit(self, kind: str, features: Mapping[str, np.ndarray], count: int) -> np.ndarray:
-        """True where there is nothing to judge by."""
+    def _features_fit(self, kind: str, features: Mapping[str, np.ndarray], candidates: np.ndarray) -> np.ndarray:
+        """The mask `candidates`, less the samples whose features are known not to fit."""
         references = {network: with_prefix(self.arrays, f"features/{kind}/{network}/") for network in features}
-        distances = [_distances(own, features[network]) for network, own in references.items() if own]
-        if not distances:
-            return np.ones(count, bool)
-        return ~(np.mean(distances, axis=0) > self.arrays[f"features/{kind}/limit"])
+        distances = [_distances(own, features[network][candidates]) for network, own in references.items() if own]
+        fits = candidates.copy()
+        if distances:
+            fits[candidates] = ~(np.mean(distances, axis=0) > self.arrays[f"features/{kind}/limit"])
+        return fits
 
     def shift(self, signatures: np.ndarray, groups: Sequence[str | None], unit: str | None) -> str | None:
         """How these samples, as a whole, differ from the training samples of every class."""

@@ -13,9 +13,9 @@ import numpy as np
 from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import Progress, listed
+from clusternet_ray.readers.channels import advice_to_choose
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.reading import read_field
-from clusternet_ray.readers.steps import advice_to_choose
 from clusternet_ray.samples import Row, Sample, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.training.checks import find_copies, naming_problems, scale_notes, training_problems
@@ -150,7 +150,7 @@ def _draw(cohort: Cohort, sheet: Path) -> None:
     fields = list(islice(_fields(cohort), SHEET_FIELDS))
     for path in (sheet, cells_sheet(sheet)) if fields else (sheet,):
         if path.exists() and SOFTWARE.encode() not in path.read_bytes():
-            raise InputError(f"{path} already exists and is not a picture of ours. Choose a new --sheet.")
+            raise InputError(f"{path} already exists and was not drawn by clusternet. Choose a new --sheet.")
     if fields:
         save_figure(fields_sheet(fields), sheet, private=True)
     if cohort.usable:

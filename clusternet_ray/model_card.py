@@ -21,11 +21,7 @@ def caution(provenance: Mapping[str, Any]) -> str | None:
     scores = provenance.get("study_scores") or {}
     if "verdict" not in scores or (scores["verdict"] == "different" and scores["auroc"]["low"] > 0.5):
         return None
-    why = (
-        "The interval of its score includes guessing."
-        if scores["verdict"] == "different"
-        else _VERDICTS[scores["verdict"]]
-    )
+    why = "Its score could come from guessing." if scores["verdict"] == "different" else _VERDICTS[scores["verdict"]]
     return f"This model was not shown to beat chance. {why} Do not rely on its answers."
 
 
@@ -77,10 +73,11 @@ def model_card(description: Mapping[str, Any], declines: bool) -> str:
         "Its scores hold for samples that are prepared and imaged like the training samples. After any change, test it "
         "on labelled samples with `clusternet evaluate`.",
         "Its probabilities take all classes to be equally common. Give the real frequencies with `--frequency`.",
-        "It declines samples that are plainly foreign. It can still give one of its classes to a similar kind that it "
+        "It declines samples that are plainly unlike its training data. "
+        "It can still give one of its classes to a similar kind that it "
         "has never seen."
         if declines
-        else "It gives one of its classes to any sample, however foreign.",
+        else "It gives one of its classes to any sample, however unlike its training data.",
         "It is a tool for research, and has not been validated for diagnosis.",
     ]
     return "\n\n".join([*lines, "## Limits", "\n".join(f"- {limit}" for limit in limits)]) + "\n"

@@ -1,24 +1,24 @@
 """`predict`: one row for every sample, classified or not, and one for every group."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from clusternet_ray.classifier import Classifier
 from clusternet_ray.cohort import Cohort, Data
 from clusternet_ray.errors import InputError, raise_problems
 from clusternet_ray.familiarity import unfamiliar_notes
 from clusternet_ray.graphs import GraphSet
-from clusternet_ray.graphs.build import graphs_of_rows
 from clusternet_ray.graphs.signatures import prepare_rows
 from clusternet_ray.messages import Progress, counted, listed, suggest
 from clusternet_ray.model_card import caution
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
-from clusternet_ray.samples import Row
+from clusternet_ray.samples import Row, samples_of
 from clusternet_ray.settings import Setting, declared
 from clusternet_ray.stats.group_calls import with_frequencies
 from clusternet_ray.stats.scores import predicted_classes
@@ -41,22 +41,6 @@ def new_cohort(classifier: Classifier, data: Data, reading: ReadOptions | None) 
     cohort = Cohort.find(data, options, unite=False)
     raise_problems("The data cannot be read", cohort.problems)
     return cohort
-
-
-def graph_batches(
-    classifier: Classifier, cohort: Cohort, progress: Progress
-) -> Iterator[tuple[list[Row], GraphSet | None]]:
-    """Each batch's rows, and the graphs of those that are not missing, if there are any."""
-    for note in cohort.notes_on_files:
-        progress.say(note)
-    settings, rings = classifier.recipe.graphs, classifier.familiarity.rings if classifier.familiarity else None
-    build = partial(prepare_rows, classifier.layout, settings, classifier.seed, rings)
-    batch_bytes = BATCH_BYTES / settings.views
-    for rows, graphs in cohort.map(build, progress=progress, stage="Classifying", batch_bytes=batch_bytes):
-        for row in rows:
-            for note in row.notes:
-                progress.say(note)
-        yield rows, graphs
 
 
 @dataclass(frozen=True)
@@ -159,32 +143,39 @@ def _weighed(prediction: Prediction, shares: np.ndarray) -> Prediction:
 
 
 def classify(classifier: Classifier, cohort: Cohort, progress: Progress, every_view: bool = False) -> list[Prediction]:
-    """One prediction for each of the cohort's rows.
+    """One prediction for each of the cohort's rows."""
+    answers = iter([own for _, batch in classify_batches(classifier, cohort, progress, every_view) for own in batch])
+    return [Prediction(row.name, None, {}, row.missing) if row.missing else next(answers) for row in cohort.rows]
+
+
+def classify_batches(
+    classifier: Classifier, cohort: Cohort, progress: Progress, every_view: bool = False
+) -> Iterator[tuple[GraphSet, list[Prediction]]]:
+    """The graphs and predictions of the samples that are not missing.
 
     Small samples come by the thousand, and one view settles most of them. Only the others get more, unless
     `every_view` is asked for. Which way a sample goes depends on the model and on itself alone.
     """
-    if every_view or not settles_early(classifier):
-        return _classify(classifier, cohort, progress)
-    predictions = _classify(classifier.with_views(1), cohort, progress)
-    doubtful = {
-        (row.source, row.name): number
-        for number, (row, first) in enumerate(zip(cohort.rows, predictions, strict=True))
-        if not row.missing and max(first.probabilities.values(), default=0) < SETTLED
-    }
-    places, names = sorted({place for place, _ in doubtful}), frozenset(name for _, name in doubtful)
-    again = Cohort([cohort.sources[place] for place in places], cohort.options, reader=cohort.reader)
-    settings = replace(classifier.recipe.graphs, views=min(classifier.recipe.graphs.views, SECOND_VIEWS))
-    build = partial(_graphs_of_named, names, partial(graphs_of_rows, classifier.layout, settings, classifier.seed))
-    for rows, graphs in again.map(build, progress=progress, stage="Looking again at doubtful samples"):
-        rows = [row for row in rows if not row.missing]
-        numbers = [doubtful.get((places[row.source], row.name)) for row in rows]
-        for row, number in zip(rows, numbers, strict=True):
-            row.signature = cohort.rows[number or 0].signature
-        for number, answer in zip(numbers, _answers(classifier, rows, graphs) if graphs else (), strict=True):
-            if number is not None:  # else it only has the name of a doubtful sample from another source
-                predictions[number] = answer
-    return predictions
+    for note in cohort.notes_on_files:
+        progress.say(note)
+    is_staged = not every_view and settles_early(classifier)
+    settings = replace(classifier.recipe.graphs, views=1) if is_staged else classifier.recipe.graphs
+    rings = classifier.familiarity.rings if classifier.familiarity else None
+    for rows, graphs in cohort.map(
+        partial(prepare_rows, classifier.layout, settings, classifier.seed, rings),
+        progress=progress,
+        stage="Classifying",
+        batch_bytes=BATCH_BYTES / settings.views,
+        keep=is_staged,
+    ):
+        for note in (note for row in rows for note in row.notes):
+            progress.say(note)
+        if graphs is not None:
+            usable = [row for row in rows if not row.missing]
+            answers = _answers(classifier, usable, graphs)
+            yield graphs, _with_second_look(classifier, usable, answers) if is_staged else answers
+        for row in rows:
+            row.sample = None
 
 
 def settles_early(classifier: Classifier) -> bool:
@@ -193,27 +184,21 @@ def settles_early(classifier: Classifier) -> bool:
     return bool(classifier.familiarity) and classifier.recipe.graphs.views > 2 and largest <= SMALL_SAMPLE
 
 
-def _graphs_of_named(
-    names: frozenset[str], build: Callable[[list[Row]], GraphSet | None], rows: list[Row]
-) -> GraphSet | None:
-    for row in rows:
-        row.missing = row.missing or ("" if row.name in names else "is settled")
-    return build(rows)
-
-
-def _classify(classifier: Classifier, cohort: Cohort, progress: Progress) -> list[Prediction]:
-    predictions: list[Prediction] = []
-    for rows, graphs in graph_batches(classifier, cohort, progress):
-        answers = iter([] if graphs is None else _answers(classifier, [row for row in rows if not row.missing], graphs))
-        for row in rows:
-            predictions.append(Prediction(row.name, None, {}, row.missing) if row.missing else next(answers))
-    return predictions
+def _with_second_look(classifier: Classifier, rows: list[Row], answers: list[Prediction]) -> list[Prediction]:
+    places = [place for place, own in enumerate(answers) if max(own.probabilities.values(), default=0) < SETTLED]
+    if not places:
+        return answers
+    classifier = classifier.with_views(min(classifier.recipe.graphs.views, SECOND_VIEWS))
+    doubtful = [rows[place] for place in places]
+    better = dict(zip(places, _answers(classifier, doubtful, classifier.graphs(samples_of(doubtful))), strict=True))
+    return [better.get(place, own) for place, own in enumerate(answers)]
 
 
 def _answers(classifier: Classifier, rows: list[Row], graphs: GraphSet) -> list[Prediction]:
     (probabilities, features), check = classifier.outputs(graphs), classifier.familiarity
     if check:
-        reasons = check.reasons(np.array([row.signature for row in rows]), features, classifier.layout.unit)
+        with threadpool_limits(1):  # further threads would spin, and take the cores from the workers
+            reasons = check.reasons(np.array([row.signature for row in rows]), features, classifier.layout.unit)
         notes = [reason and f"declined: {reason}" for reason in reasons]
     else:
         measures = {name: np.array([getattr(row, name) for row in rows]) for name in ("localizations", "radius")}
@@ -290,7 +275,7 @@ def call_groups(
         if 2 * len(answered) <= len(own):
             note = "half or more of its samples were declined or could not be classified"
         elif len(answered) < min(FEWEST_IN_GROUP, calibration.usual_size or FEWEST_IN_GROUP):
-            note = f"{counted(len(answered), 'sample')} cannot speak for a group"
+            note = f"{counted(len(answered), 'sample')} cannot decide a whole group"
         elif votes.max() < LEAST_AGREEMENT * len(answered):
             note = "its samples disagree"
         elif probabilities[best] < LEAST_PROBABILITY:

@@ -8,6 +8,7 @@ from roifile import ImagejRoi, roiwrite
 
 import clusternet_ray as cn
 from clusternet_ray.readers.writing import write_fields
+from clusternet_ray.simulate.fields import fields_of
 from clusternet_ray.study.folder import Study
 
 pytestmark = pytest.mark.slow
@@ -64,7 +65,7 @@ def test_fields_are_swept_described_predicted_evaluated_and_explained(tmp_path):
 @pytest.mark.parametrize("difference", ["size", "overlap", "depth"])
 def test_simulated_fields_are_cut_back_into_their_cells(tmp_path, difference):
     cells = list(cn.simulate_cells(10, patients=2, localizations=1000, difference=difference))
-    assert write_fields(cells[:5], tmp_path) == 1 and write_fields(cells, tmp_path) == 2
+    assert write_fields(fields_of(cells[:5]), tmp_path) == 1 and write_fields(fields_of(cells), tmp_path) == 2
     reading = cn.ReadOptions(outline_pixel_size=100, channels="all" if difference == "overlap" else ())
     found = cn.read_dataset(tmp_path, reading).samples
     assert [(len(s.points), s.label, s.group, s.simulated) for s in found] == [

@@ -143,7 +143,7 @@ def test_evaluate_scores_what_is_new_and_declining_does_not_help(model, tmp_path
     ]
     cn.write_samples(NEW + noise + seen, tmp_path / "data")
     output = run("evaluate", model, tmp_path / "data", "--out", tmp_path / "out")
-    assert "Left out 3 samples that the model was trained on" in output and "The study promised" in output
+    assert "Left out 3 samples that the model was trained on" in output and "In its study, the model scored" in output
     found, table = (
         json.loads((tmp_path / "out" / "summary.json").read_text()),
         rows(tmp_path / "out" / "predictions.csv"),
@@ -165,7 +165,7 @@ def test_evaluate_scores_what_is_new_and_declining_does_not_help(model, tmp_path
 
 def test_evaluate_says_when_the_promise_is_not_kept_and_takes_a_single_class(model, tmp_path):
     swapped = [replace(cell, label=list(NAMES.values())[number % 2]) for number, cell in enumerate(NEW)]
-    assert "clearly worse than its study promised" in cn.evaluate(model, swapped, tmp_path)["statements"][0]
+    assert "clearly worse than in its study" in cn.evaluate(model, swapped, tmp_path)["statements"][0]
     found = cn.evaluate(model, [cell for cell in NEW if cell.label == "=yes"], tmp_path)
     recognised = np.mean([row["predicted"] == row["label"] for row in rows(tmp_path / "predictions.csv")])
     assert found["auroc"] is None and found["per_class"][1]["sensitivity"]["value"] == pytest.approx(recognised)
@@ -178,7 +178,7 @@ def test_samples_without_an_answer_never_raise_a_score_and_none_vanishes(model, 
     after = cn.evaluate(model, spoilt, tmp_path)
     assert wrong and after["auroc"]["value"] < before["auroc"]["value"]
     found = cn.evaluate(model, spoilt, tmp_path, reading=cn.ReadOptions(min_localizations=10))
-    assert set(found["left_out"]) == wrong and "The quality steps left out" in " ".join(found["statements"])
+    assert set(found["left_out"]) == wrong and "The model's filters left out" in " ".join(found["statements"])
     assert (
         "no answer for 100%"
         in cn.evaluate(model, changed(lambda points, _: 9 * points, NEW), tmp_path)["statements"][0]

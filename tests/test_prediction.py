@@ -128,7 +128,7 @@ def test_inspect_describes_draws_and_names_what_would_stop_a_sweep(tmp_path):
     for _ in range(2):
         cn.inspect(tmp_path / "data", sheet=tmp_path / "sheet.png")
     (tmp_path / "sheet.png").write_bytes(b"a photo")
-    with pytest.raises(cn.InputError, match="not a picture of ours"):
+    with pytest.raises(cn.InputError, match="not drawn by clusternet"):
         cn.inspect(tmp_path / "data", sheet=tmp_path / "sheet.png")
 
 

@@ -34,7 +34,7 @@ def simulate(
     ] = None,
 ) -> None:
     """Write simulated, labelled samples."""
-    from clusternet_ray.readers.writing import OUTLINE_PIXEL_NM, write_fields, write_samples
+    from clusternet_ray.readers.writing import write_fields, write_samples
     from clusternet_ray.simulate import simulate_cells, simulate_origami
 
     given = {"effect": effect, "patients": patients, "localizations": localizations, "difference": difference}
@@ -44,7 +44,10 @@ def simulate(
     drawn = simulate_origami(samples, seed) if kind == "origami" else simulate_cells(samples, seed, **options)
     reading: list[object] = ["--channel", "all"] if difference in ("overlap", "offset") else []
     if kind == "fields":
-        print(f"Wrote {samples:,} simulated cells in {counted(write_fields(drawn, out), 'field')} to {out}.")
+        from clusternet_ray.simulate.fields import OUTLINE_PIXEL_NM, fields_of
+
+        fields = write_fields(fields_of(drawn), out)
+        print(f"Wrote {samples:,} simulated cells in {counted(fields, 'field')} to {out}.")
         reading += ["--outline-pixel-size", OUTLINE_PIXEL_NM]
     else:
         print(f"Wrote {write_samples(drawn, out):,} simulated samples to {out}.")

@@ -6,8 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from clusternet_ray.errors import InputError
+from clusternet_ray.readers.channels import MAX_CHANNELS, advice_to_choose, chosen_names
 from clusternet_ray.readers.options import ReadOptions
-from clusternet_ray.readers.steps import MAX_CHANNELS, Cloud, advice_to_choose, chosen_names
+from clusternet_ray.readers.steps import Cloud
 from clusternet_ray.readers.table import Categories, category_name, natural_order
 from clusternet_ray.samples import look_alikes
 

@@ -57,7 +57,7 @@ def grouping_doubt(names: Sequence[str], rows: Sequence[Sequence[str]], places: 
         if not used:
             return (
                 f"The manifest's column {name!r} looks like patients or slides, but is not used. "
-                "Name it 'group', or pass --independent if the samples really are."
+                "Name it 'group', or pass --independent if the samples are truly independent."
             )
         return (
             f"The manifest's column {used!r} gives the groups, which would divide a {name!r} between training and "
@@ -85,7 +85,8 @@ def naming_doubt(names: Sequence[str], labels: Sequence[str | None]) -> str | No
             alike = [name for name, code in zip(names, codes, strict=True) if code == commonest]
             return (
                 f"The names {listed(alike, 2)} seem to share a patient, slide or day, and no groups are given. "
-                "List the files in a manifest with a column 'group', or pass --independent if the samples really are."
+                "List the files in a manifest with a column 'group', "
+                "or pass --independent if the samples are truly independent."
             )
     return None
 

@@ -86,7 +86,7 @@ class ReadOptions:
     )
     ignore_outlines: bool = _option(False, "Use whole files, although outlines lie beside them.")
     trust_outlines: bool = _option(False, "Use outlines even if they seem not to fit their field.")
-    independent: bool = _option(False, "Infer no groups from files, subfolders or a manifest's other columns.")
+    independent: bool = _option(False, "Do not group samples by their file, subfolder or a manifest's other columns.")
     filters: tuple[str, ...] = _option((), "Keep rows in a range, like 'photons<=30000' or 'psf_width=75..200'.")
     min_localizations: int = _option(0, "Leave out samples with fewer localizations than this.")
     keep_beads: bool = _option(False, "Keep spots that are lit in most frames, which are taken for fiducial beads.")

@@ -17,8 +17,9 @@ from clusternet_ray.readers.formats import open_table
 from clusternet_ray.readers.imaging import summarise_imaging
 from clusternet_ray.readers.options import ALL_CHANNELS, Filter, ReadOptions
 from clusternet_ray.readers.repeats import may_repeat
-from clusternet_ray.readers.steps import Cloud, Piece, Units, cut, present_channels, read_cloud
+from clusternet_ray.readers.steps import Cloud, Piece, cut, present_channels, read_cloud
 from clusternet_ray.readers.table import Table, category_name, describe_failure
+from clusternet_ray.readers.units import Units
 from clusternet_ray.samples import History, Row, Sample, Source, samples_of
 
 _COLUMN_OPTIONS = ("x", "y", "z", "channel_column", "split_by", "background")

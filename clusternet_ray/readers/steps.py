@@ -1,206 +1,27 @@
-"""From a table to samples: units, channels, filters and cutting. Every row that is left out is counted."""
+"""From a table to samples: filters, beads, blinks and cutting. Every row that is left out is counted."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import counted, listed
 from clusternet_ray.readers.beads import find_beads
-from clusternet_ray.readers.columns import (
-    LENGTHS,
-    LIGHT_WORDS,
-    NM_PER_UNIT,
-    Flag,
-    Range,
-    is_variance,
-    parse_header,
-    select,
-)
+from clusternet_ray.readers.channels import Choice, choose_channels, declared_channels, is_spectrum, unnamed_channel
+from clusternet_ray.readers.columns import LENGTHS, Flag, Range, is_variance, parse_header, select
 from clusternet_ray.readers.imaging import IMAGING, imaging_columns, imaging_headers, load_with_optional
 from clusternet_ray.readers.options import ALL_CHANNELS, ReadOptions
 from clusternet_ray.readers.repeats import repeated_rows
-from clusternet_ray.readers.table import Categories, Table, category_name, natural_order
+from clusternet_ray.readers.table import Categories, Table, category_name
+from clusternet_ray.readers.units import Units
 
-MAX_CHANNELS = 64
-MAX_LASERS = 8
 MAX_SAMPLES_PER_FILE = 100_000
 
 _AXIS_OF_LENGTH = {"y": 1, "z": 2, "precision_z": 2}
 
 Piece = tuple[str, np.ndarray | slice]  # what to add to the file's name, and the rows
-
-
-class Units:
-    """The unit that a table's samples get, which follows from its x column, and each column's factor to it."""
-
-    def __init__(self, table: Table, x: str, options: ReadOptions) -> None:
-        self._table, self._options = table, options
-        self._pixel = table.pixel_size or ((options.pixel_size,) * 2 if options.pixel_size else None)
-        self._of_x = self._stated(x, axis=0)
-        self.unit = "nm" if self._nm_per(self._of_x, axis=0) else self._of_x
-        self.notes: list[str] = []
-
-        if self._of_x is None and options.pixel_size:
-            raise InputError(
-                "gives no unit, so it is not known whether --pixel-size applies. "
-                "Add --unit px if it is in pixels, or else --unit nm or --unit um."
-            )
-        if self.unit == "px" and table.missing_side_file:
-            lack = f"is in camera pixels, and {table.missing_side_file}"
-            if options.unit != "px":
-                raise InputError(f"{lack}. Restore it, give --pixel-size, or stay in pixels with --unit px.")
-            self.notes.append(lack)
-        if options.pixel_size and self._pixel and not math.isclose(options.pixel_size, self._pixel[0]):
-            self.notes.append(f"gives its own pixel size, {self._pixel[0]:g} nm, which is used instead of --pixel-size")
-        if options.unit and options.unit != self._of_x:
-            self.notes.append(f"states its own unit ({self._of_x}, read as {self.unit}), so --unit does not apply")
-
-    def factor(self, header: str, axis: int) -> float:
-        """From a column of lengths along this axis to the samples' unit."""
-        unit = self._stated(header, axis)
-        factor = self._nm_per(unit, axis)
-        if self.unit == "nm" and factor:
-            return factor
-        if unit == self.unit:
-            return 1.0
-        if unit and self.unit:
-            advice = "Give --pixel-size"
-        elif self.unit is None:
-            advice = "Give --unit"
-        else:
-            advice = "Give --z-unit" if axis == 2 else "Add the unit to that header, like [nm]"
-        if axis == 2:
-            advice += ", or drop z with --flatten"
-        raise InputError(
-            f"has x in {self._of_x or 'no stated unit'} and {header!r} in {unit or 'no stated unit'}. {advice}."
-        )
-
-    def idle_options(self, z: str | None) -> dict[str, str]:
-        """The options about units that neither apply to this table nor agree with it, and why."""
-        options, idle = self._options, {}
-        if options.unit not in (None, self._of_x, self.unit):
-            idle["unit"] = f"states that it is in {self._of_x}"
-        if options.z_unit and z is None:
-            idle["z_unit"] = "is read without z"
-        elif options.z_unit and z and options.z_unit not in (self._stated(z, axis=2), self.unit):
-            idle["z_unit"] = f"states that its z is in {self._stated(z, axis=2)}"
-        if options.pixel_size and self._pixel:
-            units = {self._of_x, z and self._stated(z, axis=2), *(parse_header(h)[1] for h in self._table.headers)}
-            if not math.isclose(options.pixel_size, self._pixel[0], rel_tol=1e-6):
-                idle["pixel_size"] = f"gives its own pixel size, {self._pixel[0]:g} nm"
-            elif "px" not in units and not self._table.pixel_size:
-                idle["pixel_size"] = f"is in {self._of_x}, not in pixels"
-        return idle
-
-    def _stated(self, header: str, axis: int) -> str | None:
-        dialect, options = self._table.dialect, self._options
-        _, own = parse_header(header)
-        if own:
-            return own
-        if axis < 2:
-            return dialect.unit or options.unit
-        # Programs that give x and y in pixels mostly give z in nm, but not all do.
-        lateral = dialect.unit or options.unit
-        return dialect.z_unit or options.z_unit or (lateral if lateral != "px" else None)
-
-    def _nm_per(self, unit: str | None, axis: int) -> float | None:
-        if unit == "px":
-            return self._pixel[axis % len(self._pixel)] if self._pixel else None
-        return NM_PER_UNIT.get(unit or "")
-
-
-class Choice(NamedTuple):
-    names: tuple[str, ...]  # empty unless several channels are used together
-    codes: np.ndarray  # (rows,): an index into names, 0 if there are none, and -1 for a row that is left out
-    notes: list[str]
-
-
-def choose_channels(column: Categories, kept: np.ndarray, labels: Mapping[str, str], options: ReadOptions) -> Choice:
-    """Channels answer to their number and, where the file has `labels`, to their name."""
-    wanted = options.channels
-    if len(column.names) == 1 and not wanted:
-        return unnamed_channel(len(kept), options)
-    occurring = np.flatnonzero(np.bincount(column.codes[kept])).tolist()
-    present = {}
-    for code in occurring:
-        name = column.names[code]
-        if name:
-            present[code] = labels.get(name, name)
-    if len(present) > MAX_CHANNELS:
-        raise InputError(f"has {len(present):,} different channels. Name the right column with --channel-column.")
-    if not present:
-        return unnamed_channel(len(kept), options)
-    if len(present) > 1 and not wanted:
-        raise InputError(advice_to_choose(list(present.values())))
-
-    chosen, absent = chosen_names({code: (name, column.names[code]) for code, name in present.items()}, wanted)
-    names = sorted({*chosen.values(), *absent}, key=natural_order)
-    places = np.full(len(column.names), -1, dtype=np.int8)
-    places[list(chosen)] = [names.index(name) for name in chosen.values()]
-    notes = [f"has no localizations in channel {listed(absent)}"] if absent else []
-    return Choice(tuple(names) if len(names) > 1 else (), places[column.codes], notes)
-
-
-def chosen_names(present: Mapping[int, Sequence[str]], wanted: tuple[str, ...]) -> tuple[dict[int, str], list[str]]:
-    """The name of each present channel that is wanted, and the wanted ones that are absent.
-
-    A channel answers to any of its names, of which the first is the usual one.
-    """
-    usual = {code: names[0] for code, names in present.items()}
-    if wanted in ((), ALL_CHANNELS):
-        return usual, []
-    spelled = {category_name(name).casefold(): category_name(name) for name in wanted}
-    answers = ((code, name.casefold()) for code, names in present.items() for name in reversed(names))
-    chosen = {code: spelled[name] for code, name in answers if name in spelled}
-    absent = [name for name in spelled.values() if name not in chosen.values()]
-    if absent and len(chosen) < len(present):
-        raise InputError(f"has no channel {listed(absent)}. Give --channel one of {listed(list(usual.values()))}.")
-    return chosen, absent
-
-
-def present_channels(table: Table, options: ReadOptions) -> tuple[str, ...]:
-    """Without loading the positions."""
-    chosen = select(table.headers, table.dialect, options)
-    if not chosen.channel or chosen.channel == chosen.split:
-        return ()
-    names = table.load([], chosen.names)[1]
-    column = names[chosen.channel]
-    sieve = _Sieve(len(column.codes), [])
-    for header, flag in chosen.flags:
-        _drop_flagged(sieve, header, names[header], flag)
-    if _is_spectrum(chosen.channel, column, options):
-        return ()
-    found = (column.names[code] for code in np.flatnonzero(np.bincount(column.codes[sieve.kept])))
-    return tuple(table.channel_labels.get(name, name) for name in found if name)
-
-
-def declared_channels(column: Categories, options: ReadOptions) -> Choice:
-    """All of a Sample's channels in its own order, those without localizations too."""
-    if len(column.names) > 1 and not options.channels:
-        raise InputError(advice_to_choose(column.names))
-    return Choice(tuple(column.names), column.codes, [])
-
-
-def unnamed_channel(rows: int, options: ReadOptions) -> Choice:
-    wanted = options.channels
-    if len(wanted) > 1:
-        raise InputError(f"has no channels, so {listed(wanted)} cannot be told apart. Give --channel-column.")
-    if wanted not in ((), ALL_CHANNELS) and options.insists_on("channels"):
-        raise InputError(
-            f"has no channels, so --channel {wanted[0]} cannot apply. "
-            "Leave that option out, or name the column that holds the channel with --channel-column."
-        )
-    notes = [] if wanted in ((), ALL_CHANNELS) else [f"has no channels, so all of it is taken for {listed(wanted)}"]
-    return Choice((), np.zeros(rows, dtype=np.int8), notes)
-
-
-def advice_to_choose(names: list[str]) -> str:
-    return f"has the channels {listed(names)}. Choose one with --channel, or use them together with --channel all."
 
 
 @dataclass
@@ -269,7 +90,7 @@ def read_cloud(table: Table, options: ReadOptions, with_imaging: bool = False) -
     sieve.keep(reduce(np.logical_and, (np.isfinite(numbers[h]) for h in axes)), "without finite coordinates")
 
     channels_are_samples = split == chosen.channel and options.channels in ((), ALL_CHANNELS)
-    if not chosen.channel or channels_are_samples or _is_spectrum(chosen.channel, names[chosen.channel], options):
+    if not chosen.channel or channels_are_samples or is_spectrum(chosen.channel, names[chosen.channel], options):
         choice = unnamed_channel(rows, options)
     elif table.channel_names and chosen.channel == "channel" and options.channels in ((), ALL_CHANNELS):
         choice = declared_channels(names[chosen.channel], options)
@@ -312,6 +133,22 @@ def read_cloud(table: Table, options: ReadOptions, with_imaging: bool = False) -
     return cloud
 
 
+def present_channels(table: Table, options: ReadOptions) -> tuple[str, ...]:
+    """Without loading the positions."""
+    chosen = select(table.headers, table.dialect, options)
+    if not chosen.channel or chosen.channel == chosen.split:
+        return ()
+    names = table.load([], chosen.names)[1]
+    column = names[chosen.channel]
+    sieve = _Sieve(len(column.codes), [])
+    for header, flag in chosen.flags:
+        _drop_flagged(sieve, header, names[header], flag)
+    if is_spectrum(chosen.channel, column, options):
+        return ()
+    found = (column.names[code] for code in np.flatnonzero(np.bincount(column.codes[sieve.kept])))
+    return tuple(table.channel_labels.get(name, name) for name in found if name)
+
+
 def _drop_beads(
     sieve: _Sieve, lateral: list[tuple[np.ndarray, float]], frames: np.ndarray, choice: Choice, unit: str | None
 ) -> None:
@@ -346,11 +183,6 @@ def _is_correction(numbers: dict[str, np.ndarray], raw: tuple[str, ...], second:
             "Name the coordinates with --x and --y."
         )
     return True
-
-
-def _is_spectrum(header: str, column: Categories, options: ReadOptions) -> bool:
-    is_light = parse_header(header)[0].startswith(LIGHT_WORDS)
-    return is_light and len(column.names) > MAX_LASERS and not options.channel_column
 
 
 def _drop_flagged(sieve: _Sieve, header: str, column: Categories, flag: Flag) -> None:

@@ -4,16 +4,12 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import roifile
-import shapely
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.readers.reading import with_true_history
@@ -23,7 +19,6 @@ from clusternet_ray.storage import claim_folder, local_path, replacing, write_ta
 MANIFEST = "manifest.csv"
 # Names each file before it is written, so that even an interrupted run can be cleared away later.
 LEDGER = ".clusternet-written"
-OUTLINE_PIXEL_NM = 100
 _FIT_FOR_A_FILE = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_ .#+-]{0,100}[A-Za-z0-9_+-])?")
 
 
@@ -53,36 +48,26 @@ def write_samples(samples: Iterable[Sample], out: Path | str) -> int:
     return len(rows)
 
 
-def write_fields(cells: Iterable[Sample], out: Path | str) -> int:
-    """Write each simulated patient's cells side by side in one field, with Fiji's outlines beside it."""
-    outlines: dict[str, list[roifile.ImagejRoi]] = {}
+def write_fields(fields: Iterable[tuple[Sample, list[np.ndarray]]], out: Path | str) -> int:
+    """Write each field of view, and beside it the (corners, 2) polygons of its cells as Fiji saves them."""
+    import roifile  # slow to import
 
-    def fields() -> Iterator[Sample]:
-        for patient, own in groupby(cells, lambda cell: str(cell.group)):
-            field, outlines[patient] = _field(patient, list(own))
+    outlines: dict[str, list[np.ndarray]] = {}
+
+    def samples() -> Iterator[Sample]:
+        for field, polygons in fields:
+            outlines[field.name] = polygons
             yield field
 
-    count, out = write_samples(fields(), out), local_path(out, "--out")
+    count, out = write_samples(samples(), out), local_path(out, "--out")
     with (out / LEDGER).open("a", buffering=1, encoding="utf-8") as ledger:
-        for patient, rois in outlines.items():
-            print(f"{patient}_RoiSet.zip", file=ledger)
-            roifile.roiwrite(out / f"{patient}_RoiSet.zip", rois, mode="x")
+        for name, polygons in outlines.items():
+            rois = [roifile.ImagejRoi.frompoints(own, name=f"cell {n}") for n, own in enumerate(polygons, 1)]
+            for roi in rois:
+                roi.roitype = roifile.ROI_TYPE.POLYGON
+            print(f"{name}_RoiSet.zip", file=ledger)
+            roifile.roiwrite(out / f"{name}_RoiSet.zip", rois, mode="x")
     return count
-
-
-def _field(name: str, cells: list[Sample]) -> tuple[Sample, list[roifile.ImagejRoi]]:
-    pitch, columns = 1.2 * max(np.ptp(cell.points[:, :2]) for cell in cells), int(np.ceil(np.sqrt(len(cells))))
-    placed, rois = [], []
-    for number, cell in enumerate(cells):
-        points = cell.points.copy()
-        points[:, :2] += pitch * (np.array(divmod(number, columns)) + 0.1) - points[:, :2].min(axis=0)
-        edge = shapely.multipoints(points[:, :2] / OUTLINE_PIXEL_NM).convex_hull.buffer(0.5, quad_segs=1).exterior
-        rois.append(roifile.ImagejRoi.frompoints(np.array(edge.coords), name=f"cell {number + 1}"))
-        rois[-1].roitype = roifile.ROI_TYPE.POLYGON
-        placed.append(points)
-    channels = [cell.channels for cell in cells if cell.channels is not None]
-    joined = np.concatenate(channels) if channels else None
-    return replace(cells[0], name=name, points=np.concatenate(placed), channels=joined), rois
 
 
 def _file_stem(name: str, taken: set[str]) -> str:

@@ -215,7 +215,7 @@ def _remarks(description: Description, has_imaging: bool, has_structure: bool) -
         )
     if len(comparison.apart) > 1:
         apart = (listed([classes[label] for label in own]) for own in comparison.apart)
-        remarks.append(f"There is no comparing {' with '.join(apart)}, since they share no batch.")
+        remarks.append(f"We cannot compare {' with '.join(apart)}, since they share no batch.")
     if not is_grouped and not any(row.simulated for row in description.rows):
         remarks.append(
             "No groups were given, so every sample counts as independent. If some share a patient or slide, chance "

@@ -105,7 +105,9 @@ def evaluate(
     rows, predictions = [cohort.rows[n] for n in kept], [predictions[n] for n in kept]
     if not any(own.probabilities for own in predictions):
         why = (
-            f"{rows[0].name}: {predictions[0].note}" if rows else "There is no sample, or the quality steps leave none."
+            f"{rows[0].name}: {predictions[0].note}"
+            if rows
+            else "There is no sample, or the model's filters leave none."
         )
         why = "The model was trained on these samples. Give it new ones." if any(is_seen) and not rows else why
         raise InputError(f"There is nothing to score. {why}")
@@ -238,7 +240,7 @@ def _statements(found: Evaluation) -> list[str]:
             lines.append(f"These samples hold only {present} of the model's {len(found['classes'])} classes.")
     if promised:
         lines.append(
-            f"The study promised AUROC {interval(promised['auroc'])}, balanced accuracy "
+            f"In its study, the model scored AUROC {interval(promised['auroc'])}, balanced accuracy "
             f"{interval(promised['balanced_accuracy'])}."
         )
     if found["declined"]:
@@ -250,8 +252,8 @@ def _statements(found: Evaluation) -> list[str]:
         lines.append(f"{counted(found['unclassified'], 'sample')} could not be classified. They count as errors.")
     if found["left_out"]:
         lines.append(
-            f"The quality steps left out {counted(len(found['left_out']), 'sample')} ({listed(found['left_out'], 2)}). "
-            "The scores say nothing about such samples."
+            f"The model's filters left out {counted(len(found['left_out']), 'sample')} "
+            f"({listed(found['left_out'], 2)}). The scores say nothing about such samples."
         )
     if answered := found["answered_only"]:
         lines.append(f"On the answered samples alone, balanced accuracy is {interval(answered['balanced_accuracy'])}.")
@@ -271,10 +273,10 @@ def _conclusion(found: Evaluation, auroc: Estimate, accuracy: Estimate, promised
     if (unanswered := (found["declined"] + found["unclassified"]) / found["samples"]) > MOST_UNANSWERED:
         return f"The model gives no answer for {unanswered:.0%} of these samples, so it does not suit them."
     if promised and (falls_short(auroc, promised["auroc"]) or falls_short(accuracy, promised["balanced_accuracy"])):
-        return "On these samples the model does clearly worse than its study promised."
+        return "On these samples the model does clearly worse than in its study."
     if auroc["low"] <= 0.5:
         return "These samples do not show that the model does better than guessing."
-    as_promised = ", and not clearly worse than its study promised" if promised else ""
+    as_promised = ", and not clearly worse than in its study" if promised else ""
     return f"On these samples the model does better than guessing{as_promised}."
 
 
@@ -284,7 +286,7 @@ def _warnings(classifier: Classifier, cohort: Cohort, rows: list[Row], is_seen: 
         lines.append(f"Left out {counted(sum(is_seen), 'sample')} that the model was trained on.")
         known = {row.group for row, seen in zip(cohort.rows, is_seen, strict=True) if seen} - {None}
         if shared := sorted({row.group or "" for row in rows if row.group in known}):
-            lines.append(f"Other samples of {listed(shared, 3)} remain. Knowing those groups inflates the scores.")
+            lines.append(f"Other samples of {listed(shared, 3)} remain. Having seen those groups inflates the scores.")
     elif not len(classifier.digests):
         lines.append("This model is too old to recognise its training samples. Make sure that none of them is here.")
     labels = np.unique([row.label or "" for row in rows], return_inverse=True)[1]

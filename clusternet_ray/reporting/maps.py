@@ -16,7 +16,7 @@ from clusternet_ray.maps.figures import extremes, faint_samples, has_rings, map_
 from clusternet_ray.maps.projection import FEWEST_POINTS, projecting
 from clusternet_ray.messages import Progress
 from clusternet_ray.plotting import class_colours
-from clusternet_ray.prediction import NO_CLUSTERS, graph_batches, new_cohort
+from clusternet_ray.prediction import NO_CLUSTERS, classify_batches, new_cohort
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.reporting.pages import Gallery, render_page
 from clusternet_ray.samples import Sample
@@ -72,11 +72,10 @@ def from_study(results: Results) -> MapSource:
 def from_model(classifier: Classifier, data: Data, reading: ReadOptions, progress: Progress) -> MapSource:
     """Through the model's first network."""
     cohort = new_cohort(classifier, data, reading)
-    graphs, probabilities = [], []
-    for _, batch in graph_batches(classifier, cohort, progress):
-        if batch is not None:
-            graphs.append(batch.select(views=1))
-            probabilities.append(classifier.probabilities(batch))
+    graphs, probabilities, classes = [], [], len(classifier.classes)
+    for batch, predictions in classify_batches(classifier, cohort, progress):
+        graphs.append(batch.select(views=1))
+        probabilities += [list(own.probabilities.values()) or [1 / classes] * classes for own in predictions]
     unusable = [(row.name, row.missing) for row in cohort.rows if row.missing]
     if not any(batch.sizes.any() for batch in graphs):
         raise InputError(f"No sample can be mapped: {unusable[0][1] if unusable else NO_CLUSTERS}")
@@ -92,7 +91,7 @@ def from_model(classifier: Classifier, data: Data, reading: ReadOptions, progres
         [row.label for row in rows],
         cohort.groups,
         ["reserved" if row.reserved else "" for row in rows],
-        np.concatenate(probabilities),
+        np.array(probabilities),
         f"{origin}. Any sample that it was trained on looks better placed and predicted than a new one would.",
         any(row.simulated for row in rows),
     )

@@ -136,9 +136,9 @@ def how_well_classified(summary: Summary) -> Answer:
     if is_adaptive(summary):
         line = "The search was adaptive and saw every fold's validation scores, so the headline may be optimistic."
         if reserved:
-            lines.append(f"{line} The reserved set is the clean figure.")
+            lines.append(f"{line} The reserved set's score is free of that bias.")
         else:
-            lines.append(f"{line} For a clean figure, use a grid or reserve samples.")
+            lines.append(f"{line} To avoid that, search a grid or reserve samples.")
     if reserved:
         line = f"Reserved set ({reserved['samples']:,} samples, the best trial's ensemble): {both_scores(reserved)}."
         looks = len(summary["reserved_scored_for"])
@@ -151,8 +151,8 @@ def how_well_classified(summary: Summary) -> Answer:
         lines.append(f"Per group (mean probability, {per_group['groups']} groups): {both_scores(per_group)}.")
     if summary["unclassified"]:
         lines.append(
-            f"Samples without clusters: {summary['unclassified']}. They are errors in balanced accuracy, and undecided "
-            "in AUROC, which they can inflate if they share a class."
+            f"Samples in which no cluster was found: {summary['unclassified']}. They count as errors in balanced "
+            "accuracy. In the AUROC they are undecided, which can inflate it if they share a class."
         )
     for name, own in summary["baselines"].items():
         lines.append(
@@ -164,7 +164,8 @@ def how_well_classified(summary: Summary) -> Answer:
         test_auroc = summary["best_trial_scores"]["test_auroc"] or 0
         lines.append(
             f"Of {summary['trials']['complete']} complete trials, validation prefers trial {summary['best_trial']}. "
-            f"Its mean test AUROC, {test_auroc:.3f}, can profit from being chosen, so publish the headline instead."
+            f"Its mean test AUROC, {test_auroc:.3f}, may be high by luck, "
+            "so publish the headline instead."
         )
     return Answer(_conclusion(summary), lines)
 
@@ -175,10 +176,10 @@ def _conclusion(summary: Summary) -> str:
     if summary["verdict"] == "confounded":
         return "Do not trust the model's scores: it may have learnt the batch instead of the class."
     if summary["verdict"] == "too few groups":
-        return "With so few, the model's scores can be luck, however good they look."
+        return "With so little data, the model's scores can be luck, however good they look."
     if summary["auroc"]["low"] <= 0.5:
         if not is_different:
-            return "The model's scores are compatible with guessing."
+            return "The model's scores could come from guessing."
         found = "How well new samples can be classified is still uncertain: the model may be no better than guessing."
         return f"{found} {_beaten(summary)}".strip()
     within = summary["batches"] and summary["batches"]["within_batch"]

@@ -31,6 +31,7 @@ OTHER_TIMINGS = {
     "sweep-large": ("commands:sweep_large", "From 22,047 files to scores"),
     "cells": ("commands:cells", "A sweep of 40 cells of 500,000 localizations"),
     "many-cells": ("commands:many_cells", "Every command on 200 such cells; `explain` on one"),
+    "kinds": ("commands:kinds", "Every command and its Python function, on CSV files in 3D with three channels"),
     "lcf-memory": ("in_process:lcf_memory", "Memory of LCF on large cells"),
     "large": ("commands:large", "The commands that follow a sweep, on 22,047 files"),
     "others": ("commands:others", "DBSCAN's uneven graphs, and a field of a million localizations"),

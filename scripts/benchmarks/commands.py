@@ -5,13 +5,16 @@ import os
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measuring import CLUSTERNET, Run, compare, run, scratch
+import polars as pl
+from measuring import CLUSTERNET, Run, compare, run, scratch, seconds
 
+import clusternet_ray as cn
 from clusternet_ray.readers.writing import write_samples
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
@@ -111,6 +114,54 @@ def many_cells() -> None:
             ["explain", model, min(data.glob("*.parquet")), "--out", folder / "explained"],
         ):
             print(f"{words[0]}:", run(*CLUSTERNET, *words), flush=True)
+
+
+def _as_coloured_3d_tables(samples: Iterable[Sample], folder: Path) -> None:
+    """As ThunderSTORM would save them, with a made-up z and three channels."""
+    random, listed = np.random.default_rng(0), []
+    folder.mkdir()
+    for sample in samples:
+        count = len(sample.points)
+        columns = {
+            "frame": np.sort(random.integers(1, 20_000, count)),
+            "x [nm]": sample.points[:, 0],
+            "y [nm]": sample.points[:, 1],
+            "z [nm]": random.normal(0, min(sample.radius / 3, 80), count),
+            "channel": random.integers(1, 4, count),
+            "intensity [photon]": random.gamma(4, 300, count),
+            "uncertainty [nm]": random.gamma(9, 1, count),
+        }
+        pl.DataFrame(columns).write_csv(folder / f"{sample.name}.csv", float_precision=2)
+        listed.append({"file": f"{sample.name}.csv", "label": sample.label, "group": sample.group})
+    pl.DataFrame(listed).write_csv(folder / "manifest.csv")
+
+
+def kinds() -> None:
+    """Each command in a fresh process, and then its function in this one."""
+    reading, quiet = cn.ReadOptions(channels="all"), cn.Progress(quiet=True)
+    for name, samples in {
+        "350 origami": simulate_origami(350, seed=21),
+        "20 cells of 200,000": simulate_cells(20, seed=21, patients=10, difference="rings", localizations=200_000),
+    }.items():
+        with scratch() as folder:
+            data, study, model = folder / "data", folder / "study", folder / "model"
+            _as_coloured_3d_tables(samples, data)
+            one = max(data.glob("*_*.csv"))
+            for command, inputs, options in (
+                ("inspect", [data], {}),
+                ("describe", [data], {"out": folder / "described"}),
+                ("sweep", [data], {"space": "quick", "out": study}),
+                ("report", [study], {}),
+                ("export", [study], {"out": model}),
+                ("predict", [model, data], {"out": folder / "p.csv"}),
+                ("explain", [model, one], {"out": folder / "explained"}),
+            ):
+                words = [f"--{option}={value}" for option, value in options.items()]
+                reads = inputs != [study]
+                ran = run(*CLUSTERNET, command, *inputs, *words, *["--channel=all"] * reads)
+                again = options | {"out": folder / "second"} if command == "sweep" else options
+                call = partial(getattr(cn, command), *inputs, **again, **{"reading": reading} if reads else {})
+                print(f"{name}, {command}: {ran}; in Python {seconds(partial(call, progress=quiet)):.2f} s", flush=True)
 
 
 def startup() -> None:

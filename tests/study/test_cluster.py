@@ -129,9 +129,11 @@ def test_an_autoscaler_starts_the_workers_or_says_that_it_cannot(grid, tmp_path)
     sweep = [*CLUSTERNET, *grid[0], "--address", ADDRESS, "--out"]
     with network(elastic=True) as cloud:
         refused = finished(cloud.head.start(*sweep, tmp_path / "refused", "--gpus", 1), 2)
-        output = finished(cloud.head.start(*sweep, tmp_path / "study"))
+        (tmp_path / "endless.yaml").write_text("views: 1\nepochs: 100000\n")  # so that it outlasts any worker's start
+        with cloud.head.start(*sweep, tmp_path / "endless", "--space", tmp_path / "endless.yaml") as endless:
+            endless.until(lambda: endless.log.read_text().count("has joined") == 2)
+        finished(cloud.head.start(*sweep, tmp_path / "study"))
     assert "needs 1 CPU and a GPU, and this cluster can start no such node" in refused
-    assert output.count("has joined") in (1, 2)  # the first can finish so short a sweep before the second is up
     assert_as_undisturbed(tmp_path / "study", grid[1])
 
 

@@ -276,7 +276,7 @@ RESERVED = {"samples": 9, "classes": 7, "auroc": GOOD, "balanced_accuracy": GOOD
         ({}, "The model tells the classes apart."),
         ({"auroc": POOR, "baselines": BLIND}, "is still uncertain"),
         ({"auroc": POOR, "baselines": BEATEN}, "guessing. A simple model that sees only localization count does"),
-        ({"auroc": POOR, "verdict": "not shown"}, "compatible with guessing"),
+        ({"auroc": POOR, "verdict": "not shown"}, "could come from guessing"),
         ({"verdict": "not shown"}, "Take that as a hint"),
         ({"verdict": "not shown"}, "a next study needs about"),
         ({"verdict": "confounded"}, "Do not trust the model's scores"),
