@@ -93,7 +93,7 @@ class ClusterNetClassifier(ClassifierMixin, BaseEstimator):
             {f"fold-{number}": row for number, row in enumerate(held_out)},
             probabilities,
         )
-        self.classifier_ = with_trust(classifier, training)
+        self.classifier_ = with_trust(classifier, training, Progress(quiet=True))
         return self
 
     def _predictions(self, X: Sequence[Any]) -> list[Prediction]:

@@ -74,8 +74,7 @@ def model_card(description: Mapping[str, Any], declines: bool) -> str:
         "on labelled samples with `clusternet evaluate`.",
         "Its probabilities take all classes to be equally common. Give the real frequencies with `--frequency`.",
         "It declines samples that are plainly unlike its training data. "
-        "It can still give one of its classes to a similar kind that it "
-        "has never seen."
+        "It can still give one of its classes to a similar kind that it has never seen."
         if declines
         else "It gives one of its classes to any sample, however unlike its training data.",
         "It is a tool for research, and has not been validated for diagnosis.",

@@ -13,6 +13,7 @@ from clusternet_ray.graphs.build import standard_order
 from clusternet_ray.graphs.neighbourhoods import Rings
 from clusternet_ray.graphs.probes import BACKGROUND_SHARE, FEWEST_KEPT, MOST_BLUR, peak_width
 from clusternet_ray.graphs.signatures import signature
+from clusternet_ray.messages import Progress
 from clusternet_ray.samples import Sample
 from clusternet_ray.stats.group_calls import GroupCalibration
 from clusternet_ray.training.checks import out_of_scale
@@ -38,13 +39,13 @@ class TrainingSet:
     held_out: np.ndarray  # probabilities from networks that were not trained on them; NaN where there are none
 
 
-def with_trust(classifier: Classifier, training: TrainingSet) -> Classifier:
+def with_trust(classifier: Classifier, training: TrainingSet, progress: Progress) -> Classifier:
     order = np.random.default_rng(classifier.seed).permutation(len(training.labels))
     for kinds in (training.blocks, training.labels):  # so that groups and classes take turns, however rare
         order = order[_places_among_equals(kinds[order]).argsort(kind="stable")]
     affordable = np.searchsorted(training.localizations[order].cumsum(), MOST_LOCALIZATIONS)
     chosen = np.sort(order[: np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES)])
-    copies = _signatures(training, chosen, classifier.seed)
+    copies = _signatures(training, chosen, classifier.seed, progress)
     # One file in the wrong unit must not make all others familiar.
     usual = ~np.any([out_of_scale(own) for own in np.exp(copies[CLEAN][:, :2].T)], axis=0)
     chosen, copies = chosen[usual], {copy: own[usual] for copy, own in copies.items()}
@@ -69,12 +70,13 @@ def _places_among_equals(values: np.ndarray) -> np.ndarray:
     return places
 
 
-def _signatures(training: TrainingSet, chosen: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+def _signatures(training: TrainingSet, chosen: np.ndarray, seed: int, progress: Progress) -> dict[str, np.ndarray]:
     random, found = np.random.default_rng(seed), defaultdict(list)
     for part in np.split(chosen, np.flatnonzero(np.diff(training.localizations[chosen].cumsum() // HELD_AT_ONCE)) + 1):
         for sample in training.load(part.tolist()):
             for copy, own in _copies(sample, training.rings, random):
                 found[copy].append(signature(own, training.rings))
+            progress.count("Learning which samples are familiar", len(found[CLEAN]), len(chosen))
     return {copy: np.array(rows) for copy, rows in found.items()}
 
 

@@ -54,7 +54,7 @@ _COLUMNS: dict[str, Callable[[Explanation], object]] = {
 
 # These tell our pictures from any that the user has put beside them.
 PICTURE_SUFFIX, EVIDENCE_SUFFIX = ".subgraph.png", ".evidence.png"
-PARALLEL_SAMPLES = 16  # below this, starting worker processes costs more than it saves
+PARALLEL_SAMPLES, PARALLEL_LOCALIZATIONS = 16, 10_000  # with less, starting worker processes costs more than it saves
 
 
 def write_tables(folder: Path, explanations: Sequence[Explanation], dimensions: int) -> None:
@@ -121,8 +121,12 @@ def explain(
                 yield row, out / safe_file_name(row.name, taken)
 
     jobs = read_in_turn()
-    first = list(itertools.islice(jobs, PARALLEL_SAMPLES))
-    runner = in_workers if len(first) == PARALLEL_SAMPLES else map
+    first, is_much = list[tuple[Row, Path]](), False
+    while not is_much and (job := next(jobs, None)):
+        first.append(job)
+        are_large = len(first) > 1 and sum(row.localizations for row, _ in first) > PARALLEL_LOCALIZATIONS
+        is_much = are_large or len(first) == PARALLEL_SAMPLES
+    runner = in_workers if is_much else map
     explanations: list[Explanation] = []
     progress.count("Explaining samples", 0, expected)
     results = runner(partial(_run, classifier, size, network, budget), itertools.chain(first, jobs))

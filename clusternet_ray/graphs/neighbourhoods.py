@@ -157,8 +157,7 @@ def _measure(
         for slot, probe in enumerate(probes):
             found = _gather(grid, points[probe], probe, inner**2 if band else -1.0, outer**2, offsets, members)
             squared = offsets[3, :found]
-            for j in range(found):
-                counts[slot, 2 * band + (squared[j] > middle**2), channels[members[j]]] += weight
+            _count(squared, middle**2, members, channels, weight, counts[slot, 2 * band : 2 * band + 2])
             if detail >= DIRECTIONS:
                 _directions(offsets[0, :found], offsets[1, :found], lopsidedness[slot, band])
             if detail >= DIRECTIONS and dimensions == 3:
@@ -243,6 +242,20 @@ def _gather(
             members[found] = rows[j]
             found += np.uint64((squared > low) & (squared <= high) & (rows[j] != own))
     return int(found)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _count(
+    squared: np.ndarray, middle: float, members: np.ndarray, channels: np.ndarray, weight: float, out: np.ndarray
+) -> None:
+    """Fill in the (2, channels) counts of a band's inner and outer ring."""
+    for channel in range(out.shape[1]):
+        own = beyond = 0
+        for j in range(len(squared)):
+            is_own = out.shape[1] == 1 or channels[members[j]] == channel
+            own += is_own
+            beyond += is_own & (squared[j] > middle)
+        out[0, channel], out[1, channel] = (own - beyond) * weight, beyond * weight
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")

@@ -105,7 +105,7 @@ def _choose(results: Results, ranked: Mapping[str, np.ndarray], count: int) -> l
     return typical[: min(TYPICAL, count - len(mistakes))] + mistakes
 
 
-def publish_evidence(results: Results, gallery: Gallery) -> list[str]:
+def publish_evidence(results: Results, gallery: Gallery, progress: Progress) -> list[str]:
     """Draw the neighbourhoods that speak most for each class, and give the files of a few whole evidence maps."""
     study, nested = results.study, results.nested
     chosen = {label: rows for label in range(len(study.classes))[:GALLERY_CLASSES] if (rows := _surest(results, label))}
@@ -128,6 +128,7 @@ def publish_evidence(results: Results, gallery: Gallery) -> list[str]:
                 answer = Explanation(sample.name, study.classes[label], nested.probabilities[row, label])
                 maps.append(f"evidence-{len(maps) + 1:02}.png")
                 gallery.add(maps[-1], add_footnote(evidence_figure(sample, evidence, answer, 3.6), "", study.simulated))
+            progress.count("Mapping the evidence", len(figure.axes), sum(map(len, chosen.values())))
     gallery.add("neighbourhoods.png", add_footnote(figure, "", study.simulated))
     return maps
 

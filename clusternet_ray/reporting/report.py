@@ -185,7 +185,7 @@ def _draw(results: Results, gallery: Gallery, progress: Progress) -> bytes:
         typical = typical_samples(source, features, gallery)
         clusters = float(np.quantile(subjects.graphs.sizes, 0.9))
         examples = explain_examples(results, by_typicality(subjects, features), clusters, gallery, progress)
-        evidence_maps, mistakes = publish_evidence(results, gallery), list_mistakes(results, gallery)
+        evidence_maps, mistakes = publish_evidence(results, gallery, progress), list_mistakes(results, gallery)
         atlas = publish_maps(source, features, coordinates(), gallery)
     return render_page(
         "report.html",

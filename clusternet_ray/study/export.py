@@ -76,7 +76,7 @@ def export(
     else:
         classifier = trial_classifier(record, chosen, None if fold is None else [fold])
 
-    classifier = with_trust(classifier, _training_set(record, chosen, classifier))
+    classifier = with_trust(classifier, _training_set(record, chosen, classifier), progress)
 
     study_scores: dict[str, object] | None = None
     reserved = None
