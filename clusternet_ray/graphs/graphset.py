@@ -59,6 +59,11 @@ class GraphSet:
         return {name: starts_of(counts) for name, counts in self.arrays().items() if name in ROWS_OF_NODES}
 
     @property
+    def further_rows(self) -> np.ndarray:
+        """How many points and probes each graph has."""
+        return sum((np.diff(starts[self.starts]) for starts in self._row_starts.values()), np.zeros_like(self.sizes))
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays().values())
 

@@ -21,23 +21,20 @@ def _perimeters(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
     order = np.arange(len(points))
     for cluster in range(len(perimeters)):
         start, stop = starts[cluster], starts[cluster + 1]
-        left = right = start
-        for i in range(start, stop):
-            if (points[i, 0], points[i, 1]) < (points[left, 0], points[left, 1]):
-                left = i
-            if (points[i, 0], points[i, 1]) > (points[right, 0], points[right, 1]):
-                right = i
+        left = _farthest_from(points, start, start, stop)
+        right = _farthest_from(points, left, start, stop)
         chords = [(left, right, left, start, stop)]
         while chords:
             a, b, c, start, stop = chords.pop()
             for tail, head in ((a, b), (b, c)):
                 dx, dy = points[head, 0] - points[tail, 0], points[head, 1] - points[tail, 1]
-                outside, farthest, height = start, -1, 0.0
+                least = FLAT * (dx * dx + dy * dy)  # rounding must not put a line's own points beside it
+                outside, farthest, height = start, -1, least
                 for slot in range(start, stop):
                     i = order[slot]
                     cross = dx * (points[i, 1] - points[tail, 1]) - dy * (points[i, 0] - points[tail, 0])
                     order[slot], order[outside] = order[outside], i
-                    outside += cross > 0
+                    outside += cross > least
                     if cross > height:
                         farthest, height = i, cross
                 if farthest < 0:
@@ -46,6 +43,17 @@ def _perimeters(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
                     chords.append((tail, farthest, head, start, outside))
                 start = outside
     return perimeters
+
+
+@njit(cache=True, nogil=True)
+def _farthest_from(points: np.ndarray, origin: int, start: int, stop: int) -> int:
+    """Among these rows. It is a corner of their hull."""
+    farthest, longest = origin, 0.0
+    for i in range(start, stop):
+        squared = (points[i, 0] - points[origin, 0]) ** 2 + (points[i, 1] - points[origin, 1]) ** 2
+        if squared > longest:
+            farthest, longest = i, squared
+    return farthest
 
 
 @njit(cache=True, nogil=True)

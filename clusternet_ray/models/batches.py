@@ -125,7 +125,7 @@ class Streamed(Batcher):
 
     def __init__(self, pack: Callable[[GraphSet], Packed], graph_sets: Sequence[GraphSet]) -> None:
         self.device = torch.device("cpu")
-        self.sizes = np.concatenate([graphs.sizes for graphs in graph_sets])[:, None]
+        self.sizes = np.vstack([np.column_stack([graphs.sizes, graphs.further_rows]) for graphs in graph_sets])
         self._pack, self._graph_sets = pack, graph_sets
         self._firsts = starts_of(np.array([len(graphs) for graphs in graph_sets]))
         self._held = np.zeros(0, int)  # the graphs of `_packed`, sorted

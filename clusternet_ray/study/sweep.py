@@ -217,6 +217,7 @@ def run_trials(
         try:
             finished = not proposer.remaining or _train(study, earlier, proposer, cluster, tracker, deadline, progress)
             cluster.close()
+            progress.say("Testing whether the classes differ, and scoring the models.")
             summary = _conclude(study, proposer, tracker, finished)
             left = max(0.0, budget.for_all - time.monotonic())
             delivered = tracker.close(min(DELIVERY_SECONDS, left), hard=left < DELIVERY_SECONDS)
@@ -259,7 +260,7 @@ def _train(
         graph_sets = Recipe.from_values(trial.values).graph_sets
         paths = [cache_path(study, settings) for settings in graph_sets]
         if not refusals.keys() & paths:
-            refusals.update(prepare_graphs(study, graph_sets, spread, Progress(quiet=True), deadline))
+            refusals.update(prepare_graphs(study, graph_sets, spread, progress, deadline))
         return next((refusals[path] for path in paths if path in refusals), None)
 
     from clusternet_ray.study.compute.tuning import run_schedule  # a finished study can spare Tune's slow import

@@ -25,7 +25,7 @@ TEMPERATURES = np.geomspace(0.2, 20, 201)
 PRIOR_SPREAD = 0.5  # of the temperature's logarithm, around 1
 
 MOST_PACKED_BYTES = 200_000_000  # of graphs that a worker copies into its own tables, which makes its steps faster
-PREPARED_NODES = 10_000  # are packed at a time where there are more graphs than that
+PREPARED_ROWS = 30_000  # clusters, points and probes that are packed at a time where there are more graphs
 SCALING_SAMPLES = 20_000  # ample for the inputs' ranges
 
 CHECKPOINT_SECONDS = 30.0
@@ -223,7 +223,7 @@ class _Fit:
         steps = math.ceil(len(self.fold.training) / size)
         draws = steps * size if training.full_batches else len(self.fold.training)
         interval = 1 if training.keep == "best" else math.ceil(training.epochs / CURVE_POINTS)
-        ahead = math.ceil(PREPARED_NODES / (size * self.packed.sizes[candidates, 0].mean()))  # steps
+        ahead = math.ceil(PREPARED_ROWS / (size * self.packed.sizes.sum(axis=1)[candidates].mean()))  # steps
 
         saved_at = time.monotonic()
         epochs_done, first_step = self._resume()

@@ -101,6 +101,13 @@ def test_perimeters_equal_qhulls_on_lattices_full_of_ties(seed, count):
     assert one_cluster(points)[0]["perimeter"] == pytest.approx(ConvexHull(points).area)
 
 
+@given(seeds, st.integers(3, 100), st.sampled_from([0, np.pi / 4, np.pi / 2, 1, 2]))
+def test_a_lines_perimeter_is_twice_its_length(seed, count, angle):
+    along = np.random.default_rng(seed).normal(0, 30, count)
+    points = along[:, None] * [np.cos(angle), np.sin(angle)] + 100
+    assert one_cluster(points)[0]["perimeter"] == pytest.approx(2 * np.ptp(along))
+
+
 @given(seeds, st.integers(0, 300), st.sampled_from(["cloud", "lattice", "shell", "wafer"]))
 def test_surfaces_equal_qhulls(seed, count, kind):
     random = np.random.default_rng(seed)

@@ -13,13 +13,13 @@ from clusternet_ray.cohort import read_dataset
 from clusternet_ray.errors import InputError
 from clusternet_ray.estimator import ClusterNetClassifier
 from clusternet_ray.graphs import build_graphs
-from clusternet_ray.models.batches import Packed
+from clusternet_ray.models.batches import CPU_ROWS, Packed, Streamed
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.stats.scores import balanced_loss, log_softmax
 from clusternet_ray.training.checks import find_copies, training_problems
 from clusternet_ray.training.fit import Checkpoints, OutOfTime, Task, fit_folds, fit_temperature
-from clusternet_ray.training.recipe import Training
+from clusternet_ray.training.recipe import Recipe, Training
 from clusternet_ray.training.splits import RESERVED, TEST, TRAINING, VALIDATION, assign_roles, number_blocks, reserve
 from clusternet_ray.training.steps import FlatAdam, step_rates
 
@@ -240,10 +240,18 @@ def test_a_large_cohort_is_packed_batch_by_batch_with_the_same_result(space, mon
         Packed, "__init__", lambda self, *given: (create(self, *given), sizes.append(len(self.sizes)))[0]
     )
     monkeypatch.setattr("clusternet_ray.training.fit.MOST_PACKED_BYTES", 0)
-    monkeypatch.setattr("clusternet_ray.training.fit.PREPARED_NODES", 200)
+    monkeypatch.setattr("clusternet_ray.training.fit.PREPARED_ROWS", 300)
     [(_, streamed)] = fit_folds(task, folds[:1])
     assert max(sizes) < len(task.graphs) / 2
     np.testing.assert_allclose(streamed.test, whole.test, atol=1e-4)
+
+
+def test_streamed_batches_are_bounded_in_localizations_too():
+    cells = list(simulate_cells(8, localizations=4000))
+    task = Task.build(Recipe.from_values({"model": "lcf", "k": 8}), cells, np.arange(8) % 2, seed=0)
+    streamed = Streamed(task.recipe.architecture.build(task.layout, 2).pack, task.graph_sets)
+    points = [len(batch["points"].graph) for batch in streamed.batches(np.arange(8))]
+    assert sum(points) == len(task.graphs.points) and max(points) < 2 * CPU_ROWS < sum(points)
 
 
 @pytest.mark.parametrize("space", ["quick", "paper_hcf"])
