@@ -1,6 +1,7 @@
 """Our own files: versioned, checked, written whole or not at all, and never in place of somebody else's."""
 
 import csv
+import errno
 import io
 import json
 import os
@@ -102,7 +103,9 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], notes: Mapping[st
         try:
             safetensors.numpy.save_file(stored, partial, header)  # unlike `save`, it makes no copies in memory
         except safetensors.SafetensorError as error:
-            raise OSError(f"{path} could not be written: {error}") from error
+            # The library gives the system's error only as text, and a full disk must be known by its number.
+            number = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else errno.EIO
+            raise OSError(number, os.strerror(number), str(path)) from error
         with suppress(PermissionError):  # a disk without permissions
             partial.chmod(mode)
 

@@ -1,10 +1,12 @@
+import resource
+
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 import clusternet_ray as cn
-from clusternet_ray.errors import Damaged
+from clusternet_ray.errors import NO_ROOM, Damaged
 from clusternet_ray.storage import is_whole, local_path, read_stored, safe_file_name, write_arrays
 
 ARRAYS = {"a": np.arange(40.0).reshape(8, 5), "b": np.arange(9, dtype=np.int16), "one": np.ones(()), "none": np.ones(0)}
@@ -22,6 +24,20 @@ def test_no_changed_bit_gives_other_numbers_or_notes(tmp_path_factory, place, bi
     assert not is_whole(path)
     with pytest.raises(Damaged):
         read_stored(path)
+
+
+def test_a_disk_without_room_is_named_as_such_and_keeps_the_old_file(tmp_path):
+    path, limits = tmp_path / "file.safetensors", resource.getrlimit(resource.RLIMIT_FSIZE)
+    write_arrays(path, ARRAYS, NOTES)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"file\.safetensors") as raised:
+            write_arrays(path, {"large": np.ones(10_000)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.errno in NO_ROOM
+    assert list(tmp_path.iterdir()) == [path]
+    np.testing.assert_equal(read_stored(path), (ARRAYS, NOTES))
 
 
 def test_a_model_with_zeroed_weights_is_refused(tmp_path):

@@ -71,11 +71,12 @@ def test_an_export_is_stopped_between_its_files(grid, tmp_path, number):
 def test_a_worker_is_killed_while_others_watch_the_study(grid, tmp_path):
     study = tmp_path / "study"
     with Background([*CLUSTERNET, *grid[0], "--out", study, "--cpus", 1], tmp_path / "log") as sweep:
-        sweep.until(lambda: fold_files(study))
         worker = wait_for(lambda: sweep.titled("ray::Worker"))[0]
+        sweep.until(lambda: fold_files(study))
         worker.suspend()
         saved, status = fold_files(study), trials(study)
-        assert (status.running, status.folds_done, status.folds_total) == (True, len(saved), 9)
+        assert (status.running, status.folds_total) == (True, 9)
+        assert len(saved) <= status.folds_done <= len(fold_files(study))  # a fold may still be on its way to the driver
         assert "already running" in run(*grid[0], "--out", study, code=2)
         worker.kill()
         assert sweep.finish() == 0, sweep.log.read_text()

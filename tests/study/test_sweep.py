@@ -343,8 +343,8 @@ def test_graphs_are_right_when_their_cache_is_replaced_while_it_is_read(moved, m
     wider = load_graphs(study, replace(recipe.graphs, views=3))
     notes, safe_open = read_notes(path) | {"views": 3}, safetensors.safe_open
 
-    def open_and_replace(name, *arguments):
-        file = safe_open(name, *arguments)
+    def open_and_replace(name, *arguments, **options):
+        file = safe_open(name, *arguments, **options)
         if name == path:
             write_arrays(path, wider.arrays(), notes)
         return file
