@@ -27,6 +27,7 @@ USUAL_TIMINGS = {
 }
 OTHER_TIMINGS = {
     "gpu": ("in_process:gpu", "Five folds on one GPU"),
+    "gpu-memory": ("in_process:gpu_memory", "A trial's memory on a GPU, beside the sweep's estimate"),
     "sweep-small": ("commands:sweep_small", "From 245 files to scores"),
     "sweep-large": ("commands:sweep_large", "From 22,047 files to scores"),
     "cells": ("commands:cells", "A sweep of 40 cells of 500,000 localizations"),

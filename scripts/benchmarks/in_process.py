@@ -17,6 +17,7 @@ from clusternet_ray.graphs import build_graphs
 from clusternet_ray.samples import Sample
 from clusternet_ray.simulate import simulate_cells, simulate_origami
 from clusternet_ray.training.fit import fit_folds
+from clusternet_ray.training.memory import gpu_bytes
 from clusternet_ray.training.recipe import Recipe
 from clusternet_ray.training.steps import Stepper
 
@@ -131,3 +132,26 @@ def gpu(plain_epochs: int = 2) -> None:
         print(
             f"{name}: {found.seconds:.1f} s, {memory:,.0f} MB, balanced accuracy {found.scores.balanced_accuracy:.3f}"
         )
+
+
+def gpu_memory() -> None:
+    """The card's own count is used for what CUDA takes beside the tensors, so nothing else may be running on it."""
+    origami = list(simulate_origami(3500, seed=11))
+    cells = list(simulate_cells(40, seed=11, patients=10, localizations=100_000))
+    cases = {
+        "quick, origami": (origami, "quick", {}),
+        "paper_hcf, origami": (origami, "paper_hcf", {}),
+        "paper_lcf, origami": (origami, "paper_lcf", {}),
+        "quick, cells": (cells, "quick", {}),
+        "quick with DBSCAN, cells": (cells, "quick", {"clustering": "dbscan", "eps": 30.0, "min_points": 3}),
+        "paper_lcf, cells": (cells, "paper_lcf", {"k": 96, "batch_size": 8}),
+    }
+    for name, (samples, space, changes) in cases.items():
+        task, folds = make_task(samples, shipped_values(space, samples) | changes | {"epochs": 2}, 0)
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        list(fit_folds(task, folds, "cuda"))
+        free, total = torch.cuda.mem_get_info()
+        used = total - free - torch.cuda.memory_reserved() + torch.cuda.max_memory_reserved()
+        print(f"{name}: {used / 1e6:,.0f} MB, estimated as {gpu_bytes(task, len(folds)) / 1e6:,.0f} MB", flush=True)
