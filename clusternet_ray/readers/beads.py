@@ -5,6 +5,7 @@ share frames, lie wider apart, or jump from site to site, where a bead's only ji
 DNA-PAINT site is dark for long between its visitors.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,18 +36,20 @@ def find_beads(x: np.ndarray, y: np.ndarray, frames: np.ndarray, is_in_nm: bool)
     if length < FEWEST_FRAMES or len(frames) < LIT_SHARE * length:
         return
     scale = 1.0 if is_in_nm else FIELD / extent
-    column, row = (np.floor(own * (scale / CELL)).clip(-1e9, 1e9).astype(np.int64) for own in (x, y))
-    keys = (column << 32) + row
+    keys = _cells(x, scale) << 32
+    keys += _cells(y, scale)
     ordered = np.sort(keys)
-    starts = np.flatnonzero(np.diff(ordered, prepend=ordered[0] - 1))
-    counts = np.diff(starts, append=len(keys))
-    crowded = np.flatnonzero(counts >= max(LIT_SHARE * length / 6, 10))  # it can lie on a corner of cells, and drift
+    least = math.ceil(max(LIT_SHARE * length / 6, 10))  # in one cell, since a bead can lie on a corner, and drift
+    crowded = np.unique(ordered[least - 1 :][ordered[least - 1 :] == ordered[: 1 - least]])
     if not len(crowded):
         return
+    starts = ordered.searchsorted(crowded)
+    counts = ordered.searchsorted(crowded, "right") - starts
     order, is_taken = np.argsort(keys), np.zeros(len(keys), bool)
+    del keys  # a field can have tens of millions of rows
     times, positions = distinct.searchsorted(frames) if is_busy else frames - distinct[0], (x + 1j * y) * scale
-    for cell in crowded[np.argsort(-counts[crowded], kind="stable")]:
-        columns = ordered[starts[cell]] + (np.arange(-CELLS_FOLLOWED, CELLS_FOLLOWED + 1) << 32)
+    for cell in np.argsort(-counts, kind="stable"):
+        columns = crowded[cell] + (np.arange(-CELLS_FOLLOWED, CELLS_FOLLOWED + 1) << 32)
         firsts, lasts = (
             ordered.searchsorted(columns - CELLS_FOLLOWED),
             ordered.searchsorted(columns + CELLS_FOLLOWED + 1),
@@ -65,6 +68,12 @@ def find_beads(x: np.ndarray, y: np.ndarray, frames: np.ndarray, is_in_nm: bool)
                 break
             is_taken[bead] = True
             yield bead
+
+
+def _cells(coordinates: np.ndarray, scale: float) -> np.ndarray:
+    """Each one's cell of the grid, along one axis."""
+    cells = coordinates * (scale / CELL)
+    return np.floor(cells, out=cells).clip(-1e9, 1e9, out=cells).astype(np.int64)
 
 
 def _by_time(rows: np.ndarray, is_taken: np.ndarray, times: np.ndarray, positions: np.ndarray) -> np.ndarray:

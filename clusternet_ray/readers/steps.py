@@ -155,10 +155,11 @@ def _drop_beads(
     """Channel by channel, since each can have frames of its own."""
     passing, places = np.ones(len(frames), bool), []
     for channel in range(max(len(choice.names), 1)):
-        rows = np.flatnonzero(sieve.kept & (choice.codes == channel) & np.isfinite(frames))
+        is_own = sieve.kept & (choice.codes == channel) & np.isfinite(frames)
+        rows: np.ndarray | slice = slice(None) if is_own.all() else is_own  # a slice copies nothing
         x, y = (np.multiply(values[rows], factor, dtype=np.float64) for values, factor in lateral)
         for bead in find_beads(x, y, frames[rows], is_in_nm=unit == "nm"):
-            passing[rows[bead]] = False
+            passing[np.flatnonzero(is_own)[bead]] = False
             places.append(f"({np.median(x[bead]):.5g}, {np.median(y[bead]):.5g})")
     if places:
         where = ", ".join(places[:5]) + (" and elsewhere" if len(places) > 5 else "")
