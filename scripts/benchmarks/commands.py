@@ -90,8 +90,10 @@ def _large_cells(folder: Path, count: int) -> Run:
     cells = simulate_cells(count, seed=3, patients=10, difference="size", localizations=500_000)
     write_samples(cells, folder / "data")
     swept = run(*CLUSTERNET, "sweep", folder / "data", "--space", "quick", "--out", folder / "study")
-    auroc = json.loads((folder / "study" / "summary.json").read_text())["auroc"]["value"]
-    print(f"sweep --space quick, {count} cells of 500,000 localizations: {swept}, AUROC {auroc:.3f}", flush=True)
+    summary = json.loads((folder / "study" / "summary.json").read_text())
+    scores = {"network": summary} | summary["baselines"]
+    print(f"sweep --space quick, {count} cells of 500,000 localizations: {swept}")
+    print("AUROC:", ", ".join(f"{name} {own['auroc']['value']:.3f}" for name, own in scores.items()), flush=True)
     return swept
 
 
