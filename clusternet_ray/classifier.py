@@ -23,6 +23,7 @@ from clusternet_ray.stats.group_calls import GroupCalibration
 from clusternet_ray.storage import (
     Arrays,
     claim_folder,
+    is_there,
     local_path,
     read_json,
     read_stored,
@@ -126,7 +127,7 @@ class Classifier:
         write_bytes(folder / CARD, model_card(description, bool(self.familiarity)).encode(errors="backslashreplace"))
 
     @classmethod
-    def of(cls, model: "Classifier | Path | str") -> "Classifier":
+    def of(cls, model: Classifier | Path | str) -> Classifier:
         if not isinstance(model, Classifier | str | os.PathLike):
             raise InputError(f"The model comes first, as a Classifier or its folder, not a {type(model).__name__}.")
         return model if isinstance(model, Classifier) else cls.load(model)
@@ -135,7 +136,7 @@ class Classifier:
     def load(cls, folder: Path | str) -> Self:
         """Reads numbers and text only, so a model from anyone is safe to load."""
         folder = local_path(folder, "MODEL")
-        if not (folder / DESCRIPTION).is_file():
+        if not is_there(folder / DESCRIPTION):
             if not (folder / "study.json").exists():
                 raise InputError(f"{folder} is not a model. Give the folder that `clusternet export` wrote, then DATA.")
             raise InputError(f"{folder} is a study. Make a model of it: clusternet export {folder} --out MODEL")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from clusternet_ray.readers.reading import DEFAULTS, channels_in, idle_option_pr
 from clusternet_ray.samples import Layout, Row, Sample, Source, common_layout, group_slips, with_samples
 from clusternet_ray.storage import local_path
 from clusternet_ray.workers import BATCH_BYTES, in_batches, in_workers
-
-R = TypeVar("R")
 
 Data = Path | str | Sample | Iterable[Any]  # a file, folder or manifest, or samples, arrays and data frames
 Reader = Callable[[Source, ReadOptions], list[Row]]
@@ -83,7 +81,7 @@ class Cohort:
         if names:
             self.options = replace(options, channels=names)
 
-    def map(
+    def map[R](
         self,
         *functions: Callable[[list[Row]], R],
         runner: Runner | None = None,
@@ -242,7 +240,7 @@ class Cohort:
         )
 
 
-def _run(
+def _run[R](
     reader: Reader, options: ReadOptions, keep: bool, job: tuple[Callable[[list[Row]], R], Batch]
 ) -> tuple[list[Row], R]:
     """The work on one batch, wherever it runs."""

@@ -4,17 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import suggest
 
-T = TypeVar("T")
-
 _in_use: dict[tuple[str, str], EntryPoint] = {}  # by kind and name
 
 
-class Registry(Mapping[str, T]):
+class Registry[T](Mapping[str, T]):
     """Asking for a name imports that one plug-in. So a stored model can cause no other import.
 
     A plug-in cannot replace one of our own, whose names stored models rely on.

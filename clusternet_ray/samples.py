@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -15,8 +15,6 @@ from numpy.typing import ArrayLike
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import listed
-
-T = TypeVar("T")
 
 LANDMARKS = 16
 _UNITS = {"nm": "nm", "px": "pixels of unknown size", None: "no stated unit"}
@@ -242,7 +240,7 @@ def common_layout(rows: Sequence[Row]) -> tuple[Layout, list[str]]:
     """The layout of these samples, and a problem for each way in which they differ."""
     problems = []
 
-    def commonest(values: list[T], default: T, what: str, describe: Callable[[T], str], advice: str) -> T:
+    def commonest[T](values: list[T], default: T, what: str, describe: Callable[[T], str], advice: str) -> T:
         holders = defaultdict(list)
         for row, value in zip(rows, values, strict=True):
             holders[value].append(row.name)

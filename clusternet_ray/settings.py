@@ -3,14 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from clusternet_ray.errors import InputError
 from clusternet_ray.messages import suggest
 
 Value = bool | int | float | str
 Values = dict[str, Value]
-T = TypeVar("T")
 
 LENGTH = "length"  # the unit of a setting that is given in the data's own
 
@@ -51,7 +50,7 @@ class Setting:
         raise InputError(f"{name} must be {self.allowed}, not {value!r}.")
 
 
-def setting(
+def setting[T](
     default: T, help: str, low: float = -math.inf, high: float = math.inf, choices: tuple[str, ...] = (), unit: str = ""
 ) -> T:
     """A dataclass field that users can set and search."""
@@ -64,7 +63,7 @@ def declared(owner: Any) -> dict[str, Setting]:
     return {field.name: field.metadata["setting"] for field in dataclasses.fields(owner) if field.metadata}
 
 
-def from_values(owner: type[T], values: Mapping[str, object], **parts: object) -> T:
+def from_values[T](owner: type[T], values: Mapping[str, object], **parts: object) -> T:
     """Build a dataclass from those of the values that it declares, checked."""
     own = {name: rule.check(name, values[name]) for name, rule in declared(owner).items() if name in values}
     return owner(**own, **parts)

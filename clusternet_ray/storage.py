@@ -50,6 +50,15 @@ def local_path(path: Path | str, option: str) -> Path:
     return Path(path).expanduser()
 
 
+def is_there(path: Path) -> bool:
+    """Unlike `Path.exists`, it raises the error of a closed folder or a lost mount, which names the cause."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` once the block has succeeded."""

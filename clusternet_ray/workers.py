@@ -8,18 +8,16 @@ import pickle
 import tempfile
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from clusternet_ray.errors import InputError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 BATCH_ITEMS = 500
 BATCH_BYTES = 8_000_000
@@ -47,7 +45,7 @@ def granted_cpus() -> int:
     return min(loky.cpu_count(), int(of_slurm)) if of_slurm.isdecimal() else loky.cpu_count()
 
 
-def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int], limit: float = BATCH_BYTES) -> list[list[T]]:
+def in_batches[T](items: Iterable[T], size_in_bytes: Callable[[T], int], limit: float = BATCH_BYTES) -> list[list[T]]:
     """Consecutive batches, large enough to be worth sending to a worker and small enough to share the work evenly."""
     batches: list[list[T]] = []
     held = 0
@@ -60,7 +58,7 @@ def in_batches(items: Iterable[T], size_in_bytes: Callable[[T], int], limit: flo
     return batches
 
 
-def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
+def in_workers[T, R](function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
     """`map` in worker processes, which stay only a few jobs ahead of the caller, so that results do not pile up."""
     workers = min(granted_cpus(), MAX_WORKERS)
     if workers == 1 or multiprocessing.current_process().daemon:  # such a process may start no others
@@ -77,7 +75,7 @@ def in_workers(function: Callable[[T], R], jobs: Iterable[T]) -> Iterator[R]:
 
 
 @contextmanager
-def worker_pool(workers: int) -> Iterator[Callable[[Callable[[], R]], Callable[[], R]]]:
+def worker_pool[R](workers: int) -> Iterator[Callable[[Callable[[], R]], Callable[[], R]]]:
     """Yields a function that starts a job, and returns another that waits for its result.
 
     Unlike the standard library's, loky's processes need no main guard in the caller's script. Results come back as
@@ -89,6 +87,8 @@ def worker_pool(workers: int) -> Iterator[Callable[[Callable[[], R]], Callable[[
         futures.append(pool.submit(_run_to_file, job, Path(folder, str(len(futures)))))
         return partial(_collect, futures[-1])
 
+    # loky replaces a worker that has grown by 300 MB, as importing torch does. No job is lost by that.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     futures: list[Future[Path]] = []
     pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),), env=ONE_THREAD)
     with tempfile.TemporaryDirectory(prefix="clusternet-") as folder:

@@ -1,5 +1,5 @@
 # The image for scripts/kuberay-job.yaml. PyTorch brings its own CUDA libraries, so the nodes need only NVIDIA's driver.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's health probes call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*

@@ -1,3 +1,5 @@
+import errno
+import os
 import resource
 
 import numpy as np
@@ -8,6 +10,8 @@ from hypothesis import strategies as st
 import clusternet_ray as cn
 from clusternet_ray.errors import NO_ROOM, Damaged
 from clusternet_ray.storage import is_whole, local_path, read_stored, safe_file_name, write_arrays
+from clusternet_ray.study.folder import Study
+from clusternet_ray.study.spaces import load_space
 
 ARRAYS = {"a": np.arange(40.0).reshape(8, 5), "b": np.arange(9, dtype=np.int16), "one": np.ones(()), "none": np.ones(0)}
 NOTES = {"views": 16, "classes": ["a", "b"]}
@@ -65,3 +69,16 @@ def test_file_names_are_harmless_and_distinct(names):
     for name in safe:
         assert 0 < len(name.encode()) < 120 and name[0] not in ".-" and not set(name) & set('/\\:*?"<>|\0\n')
         assert name.split(".")[0].upper() != "NUL"
+
+
+def test_a_folder_that_is_closed_to_this_user_is_not_called_missing(tmp_path, monkeypatch):
+    def stat(path, real=os.stat, **options):  # no permissions would stop root, who may be running the tests
+        if str(path).startswith(f"{tmp_path}/"):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path, **options)
+
+    monkeypatch.setattr(os, "stat", stat)
+    for opening in (Study.open, cn.Classifier.load, load_space):
+        with pytest.raises(PermissionError):
+            opening(tmp_path / "theirs")
+    assert "Permission denied" in cn.read_dataset(tmp_path / "theirs").problems[0]

@@ -168,7 +168,7 @@ def _test(
     contrasts, observed, strongest = [], [], np.full(len(relabellings), -np.inf)
     for labels in map(np.array, comparison.linked):
         units = np.isin(comparison.labels, labels)
-        freedom = units.sum() - len(set(comparison.strata[units])) - len(labels) + 1
+        freedom = int(units.sum()) - len(set(comparison.strata[units])) - len(labels) + 1
         if freedom < 1 or not len(weights):
             continue
         own = list(_contrasts(labels.tolist(), names))

@@ -40,7 +40,7 @@ def _of_probes(classifier: Classifier, sample: Sample, probes: Probes) -> np.nda
     points, order = standard_order(sample.points, sample.channels)
     channels = np.zeros(len(points), int) if sample.channels is None else sample.channels[order]
     present = np.unique(channels)
-    probes = replace(probes, count=min(MOST_PROBES, len(present) * np.bincount(channels).max()))
+    probes = replace(probes, count=min(MOST_PROBES, len(present) * int(np.bincount(channels).max())))
     own_channels = None if sample.channels is None else channels
     [positions], [features] = probe_views(points, own_channels, len(sample.channel_names), probes, 1, classifier.seed)
     terms = [

@@ -60,9 +60,8 @@ def find_beads(x: np.ndarray, y: np.ndarray, frames: np.ndarray, is_in_nm: bool)
             start = own[_densest(positions[own])]
             if _lit_around(positions[own], times[own], positions[start]) < LIT_SHARE * length / 12:
                 break
-            near = _by_time(
-                np.concatenate([*map(order.__getitem__, map(slice, firsts, lasts))]), is_taken, times, positions
-            )
+            around = np.concatenate([order[first:last] for first, last in zip(firsts, lasts, strict=True)])
+            near = _by_time(around, is_taken, times, positions)
             bead = near[_bead_among(positions[near], times[near], positions[start], times[start], length)]
             if not len(bead):
                 break

@@ -98,7 +98,7 @@ class Dialect:
     flags: tuple[Flag, ...] = _COMMON_FLAGS
     iteration_column: str | None = None  # only rows with its highest value are final
     acquisition_column: str | None = None  # where the program saves all that is open in it as one file
-    uncorrected: "Dialect | None" = None  # the one to fall back on, where only headers suggest corrected positions
+    uncorrected: Dialect | None = None  # the one to fall back on, where only headers suggest corrected positions
 
 
 PLAIN = Dialect("")

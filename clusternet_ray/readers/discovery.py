@@ -24,6 +24,7 @@ from clusternet_ray.readers.groups import naming_doubt
 from clusternet_ray.readers.options import ReadOptions
 from clusternet_ray.readers.table import describe_failure
 from clusternet_ray.samples import Source
+from clusternet_ray.storage import is_there
 
 _MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _OUR_MARK = ".clusternet-"
@@ -62,7 +63,7 @@ def reason_by_content(path: Path, options: ReadOptions) -> str | None:
         return None
 
 
-def _ends_as_table(text: "Text", header: "Header | None") -> bool:
+def _ends_as_table(text: Text, header: Header | None) -> bool:
     """A README can quote a few rows of a table, but goes on in words."""
     from clusternet_ray.readers.text import NUMBER, is_row, split_cells
 
@@ -74,7 +75,7 @@ def _ends_as_table(text: "Text", header: "Header | None") -> bool:
     return numeric > 0.8 * len(rows) and (numeric > header.first_row - 1)
 
 
-def _is_drift_table(text: "Text", header: "Header | None", options: ReadOptions) -> bool:
+def _is_drift_table(text: Text, header: Header | None, options: ReadOptions) -> bool:
     """A path that changes gradually, and either has a row for every so many frames or passes through zero."""
     from clusternet_ray.readers.text import text_table
 
@@ -146,7 +147,7 @@ def find_sources(data: Path, options: ReadOptions) -> tuple[list[Source], list[s
 
 
 def _from_file(path: Path) -> tuple[list[Source], list[str]]:
-    if not path.exists():
+    if not is_there(path):
         return [], [f"{path} does not exist. Give a localization file, a folder of them, or a manifest."]
     glance = _glance(path)
     if glance.is_manifest:

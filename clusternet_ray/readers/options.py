@@ -57,7 +57,7 @@ class Filter(NamedTuple):
     def is_open(self) -> bool:
         return (self.low, self.high) == (-math.inf, math.inf)
 
-    def implies(self, other: "Filter") -> bool:
+    def implies(self, other: Filter) -> bool:
         return self.column.lower() == other.column.lower() and other.low <= self.low and self.high <= other.high
 
 
@@ -132,7 +132,7 @@ class ReadOptions:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     @staticmethod
-    def from_json(document: Mapping[str, Any]) -> "ReadOptions":
+    def from_json(document: Mapping[str, Any]) -> ReadOptions:
         known = [option.name for option in fields(ReadOptions)]
         for name in document:
             if name not in known:
@@ -173,7 +173,7 @@ class ReadOptions:
             steps.pop("z", None)
         return steps
 
-    def with_shared_steps(self, histories: Sequence[Mapping[str, Any]]) -> "ReadOptions":
+    def with_shared_steps(self, histories: Sequence[Mapping[str, Any]]) -> ReadOptions:
         """These options and the steps that all samples have been through, which is what their model must repeat."""
         shared = dict(histories[0]) if histories else {}
         for steps in histories:
@@ -183,7 +183,7 @@ class ReadOptions:
             shared.pop("background", None)
         return ReadOptions(**self.after(shared), **{name: getattr(self, name) for name in _NO_STEPS})
 
-    def for_new_data(self, given: "ReadOptions") -> "ReadOptions":
+    def for_new_data(self, given: ReadOptions) -> ReadOptions:
         """The options for files that a model trained with these ones is to classify. Whatever is `given` wins.
 
         Units and outlines describe the training files, so they never carry over. Column names, that of

@@ -104,7 +104,7 @@ def _channel_labels(text: bytes) -> Mapping[str, str]:
     """The names that tell channels apart: locpix calls every unused one 'unk'."""
     try:
         literal = ast.literal_eval(text.decode())
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return {}
     if isinstance(literal, list):
         literal = dict(enumerate(literal))

@@ -25,14 +25,14 @@ class Categories(NamedTuple):
     codes: np.ndarray  # (rows,), indices into names
 
     @classmethod
-    def of(cls, values: Sequence[object], codes: np.ndarray) -> "Categories":
+    def of(cls, values: Sequence[object], codes: np.ndarray) -> Categories:
         """From distinct values, some of which may spell the same name."""
         spelled = [category_name(value) for value in values]
         places = {name: place for place, name in enumerate(sorted(set(spelled), key=natural_order))}
         return cls(list(places), np.array([places[name] for name in spelled], dtype=np.int32)[codes])
 
     @classmethod
-    def of_array(cls, values: np.ndarray) -> "Categories":
+    def of_array(cls, values: np.ndarray) -> Categories:
         if len(values) and (values == values[0]).all():
             return cls([category_name(values[0].item())], np.zeros(len(values), dtype=np.int32))
         distinct = np.unique(values)
@@ -63,7 +63,7 @@ class Table:
     file_scale: tuple[float, ...] = (1.0, 1.0, 1.0)
 
     @classmethod
-    def from_arrays(cls, format: str, columns: Mapping[str, Any]) -> "Table":
+    def from_arrays(cls, format: str, columns: Mapping[str, Any]) -> Table:
         """From one array for each header. A header such as "x [nm]" states its unit."""
         headers = tuple(columns)
         return cls(format, headers, array_loader(columns.__getitem__), dialect_of(headers))

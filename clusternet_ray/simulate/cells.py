@@ -140,7 +140,7 @@ def _cell(rng: np.random.Generator, name: str, patient: Patient, difference: Dif
     sites = _from_small_to_large(rng, apart_in_disc(rng, count), patient.trait if difference == "arrangement" else 0)
 
     # A background localization counts as a site of its own, so that depth and channel need no special case.
-    background = total - members.sum()
+    background = total - int(members.sum())
     sites = in_cell(rng, np.concatenate([sites, in_disc(rng, background)]), patient.radius_nm)
     site_of_point = np.repeat(np.arange(len(sites)), np.append(members, np.ones(background, int)))
     points = sites[site_of_point] + np.pad(offsets, ((0, background), (0, 0)))

@@ -54,7 +54,7 @@ class Resampled:
         high = max(_wilson(value, reach * np.sqrt(above)), value + missed * (1 - value))
         return {"value": value, "low": float(max(low, 0)), "high": float(min(high, 1))}
 
-    def minus(self, other: "Resampled") -> Estimate:
+    def minus(self, other: Resampled) -> Estimate:
         """The paired difference of two cross-validated scores of the same samples."""
         value = self.value - other.value
         half = self._reach(self.replicates - other.replicates) * np.sqrt(VARIANCE_OF_GAIN)

@@ -90,7 +90,7 @@ class Comparison:
         return np.array(samples, int), np.array(units, int), np.array(weights)
 
     @cached_property
-    def evened(self) -> tuple["Comparison", "Comparison"]:
+    def evened(self) -> tuple[Comparison, Comparison]:
         """The units cut down so that every class has the same mix of large and small ones, and the spare samples.
 
         Otherwise the noise in a unit's mean would give its class away.

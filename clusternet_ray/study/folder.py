@@ -21,6 +21,7 @@ from clusternet_ray.stats.scores import Metric, mean_of_known, merit
 from clusternet_ray.storage import (
     Arrays,
     Stored,
+    is_there,
     is_whole,
     local_path,
     read_arrays,
@@ -258,7 +259,7 @@ class Study:
     @classmethod
     def open(cls, folder: Path | str) -> Self:
         folder = local_path(folder, "STUDY").absolute()
-        if not (folder / DESCRIPTION).is_file():
+        if not is_there(folder / DESCRIPTION):
             raise InputError(f"{folder} is not a study. Start one with: clusternet sweep DATA --out STUDY")
         document = read_json(folder / DESCRIPTION)
         document.update(layout=Layout.from_json(document["layout"]), search=Search(**document["search"]))
@@ -306,7 +307,7 @@ class Study:
         return Cohort(sources, options, layout=self.layout, rows=rows, is_read=True, reader=read_shard)
 
     @cached_property
-    def rings(self) -> "Rings":
+    def rings(self) -> Rings:
         """The scales that suit the samples outside the reserved set."""
         from clusternet_ray.graphs.neighbourhoods import automatic_rings, measured_samples  # `trials` needs no numba
 

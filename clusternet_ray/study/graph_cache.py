@@ -1,7 +1,5 @@
 """Graphs and the samples' profiles are computed once, for all trials and folds. They are unscaled, so nothing leaks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -17,7 +17,7 @@ from clusternet_ray.messages import suggest
 from clusternet_ray.models import MODELS, Architecture
 from clusternet_ray.models.multiscale import Multiscale
 from clusternet_ray.settings import Setting, Value, Values, declared, setting
-from clusternet_ray.storage import local_path
+from clusternet_ray.storage import is_there, local_path
 from clusternet_ray.training.recipe import AUTOMATIC, CHOICES, OPTIONS, Recipe, applicable_settings
 
 MAX_TRIALS = 100_000
@@ -155,7 +155,7 @@ def load_space(space: str | Path | Mapping[str, Any]) -> Space:
     if isinstance(space, Mapping):
         return _space("custom", _entries(yaml.safe_dump(dict(space), sort_keys=False), "the space"))
     given = local_path(space, "--space")
-    path = given if given.is_file() else SHIPPED / f"{space}.yaml"
+    path = given if is_there(given) and given.is_file() else SHIPPED / f"{space}.yaml"
     if not path.is_file():
         raise InputError(f"--space {space} is no file and no shipped space. {suggest(space, shipped_spaces())}")
     return _space(path.stem, _entries(path.read_bytes(), str(space)))

@@ -340,7 +340,8 @@ def parallel_map(workers: int, device: str = "cpu") -> Iterator[Callable[..., It
         yield map
         return
     send_tensors_by_value()
-    context = multiprocessing.get_context(None if device == "cpu" else "spawn")  # CUDA does not survive a fork
+    # A fork spares the workers their imports, but CUDA does not survive one.
+    context = multiprocessing.get_context("fork" if device == "cpu" else "spawn")
     with ProcessPoolExecutor(workers, context, start_worker) as pool:
         yield lambda function, items: pool.map(function, items, chunksize=max(1, len(items) // (8 * workers)))
 

@@ -59,7 +59,7 @@ def _examination() -> Callable[[dict[str, Any], bool], tuple[list[str], bool, fl
             from clusternet_ray.study.compute.cluster import Needs
 
             problems = Needs(**needs).lacking()
-        except (ImportError, TypeError):  # it is missing, or of another release
+        except ImportError, TypeError:  # it is missing, or of another release
             return [f"does not have clusternet-ray {needs['version']}. Install it on every node"], False, math.inf
         try:
             from clusternet_ray.study.compute import worker  # noqa: F401

@@ -100,7 +100,7 @@ def _spread(
                     raise result
                 done += 1
                 yield result
-        except (RayError, ImportError, InputError, OSError):
+        except RayError, ImportError, InputError, OSError:
             if not cluster.has_new_fault(known):
                 raise
 

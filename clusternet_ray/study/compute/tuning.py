@@ -64,7 +64,7 @@ class Reservation(tune.PlacementGroupFactory):
     _made: ClassVar[list[PlacementGroup]] = []
 
     @staticmethod
-    def of(config: dict[str, Any]) -> "Reservation":
+    def of(config: dict[str, Any]) -> Reservation:
         job = config["job"]
         return Reservation([{"CPU": job["cpus"], "GPU": job["gpus"]}], bundle_label_selector=[avoiding(job["avoid"])])
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Mirror:
     """After an error it no longer knows what has arrived, and must be made again from the store."""
 
-    def __init__(self, client: "MlflowClient", run: "Run") -> None:
+    def __init__(self, client: MlflowClient, run: Run) -> None:
         self.client = client
         self.id: str = run.info.run_id
         self.name: str = run.info.run_name

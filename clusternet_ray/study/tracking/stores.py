@@ -42,7 +42,7 @@ class Store:
     login: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, study: Study, tracking_uri: str | None = None) -> "Store":
+    def of(cls, study: Study, tracking_uri: str | None = None) -> Store:
         """The server that the caller or the environment names, else the study's own database.
 
         Never the server that the study records: in a colleague's study, it would be sent our password and data.
@@ -61,7 +61,7 @@ class Store:
             )
 
     @contextmanager
-    def apart(self) -> Iterator["Store"]:
+    def apart(self) -> Iterator[Store]:
         """The same runs, with nothing written into the study. Its database is copied to a private folder."""
         with TemporaryDirectory() as scratch:
             if not self.server:
@@ -69,7 +69,7 @@ class Store:
             yield replace(self, folder=Path(scratch))
 
     @contextmanager
-    def where_writable(self) -> Iterator["Store"]:
+    def where_writable(self) -> Iterator[Store]:
         """In the study's folder if we may write there, and apart from it otherwise."""
         if is_writable(self.folder):
             cut_outward_links(self.folder)
@@ -81,7 +81,7 @@ class Store:
     def environment(self) -> AbstractContextManager[None]:
         return environment(CLIENT_SETTINGS | self.login)
 
-    def connect(self) -> tuple["MlflowClient", str]:
+    def connect(self) -> tuple[MlflowClient, str]:
         """A client and the id of the study's experiment, which is made if need be."""
         from mlflow import MlflowClient
 

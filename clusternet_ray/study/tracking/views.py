@@ -37,7 +37,7 @@ def table_view(settings: Sequence[str]) -> str:
     return json.dumps({"selectedColumns": columns, "orderByKey": ORDER, "orderByAsc": False})
 
 
-def remembering_script(experiments: Iterable["Experiment"]) -> str:
+def remembering_script(experiments: Iterable[Experiment]) -> str:
     """Makes each experiment's view the user's own. Changes that they make to it later are kept."""
     views = [[own.experiment_id, own.name, own.tags[VIEW_TAG]] for own in experiments if VIEW_TAG in own.tags]
     return _REMEMBER % json.dumps(views).replace("<", "\\u003c")  # a colleague's text must not end the script
